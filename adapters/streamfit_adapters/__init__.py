@@ -1,0 +1,1 @@
+"""The outside world: files, Kafka, clusters, other libraries and the command line."""

@@ -1,0 +1,1 @@
+"""Probabilistic models learned from streams."""

@@ -1,0 +1,104 @@
+"""A disk cache for kernels that cannot go stale and that processes can share.
+
+numba's own cache watches only the file that defines a kernel, so an edit to a callee goes
+unnoticed; and it numbers a kernel's signatures in one index, over which two processes can race.
+Here each signature has its own file, named by a hash of all the source that it can reach.
+"""
+
+import hashlib
+import logging
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any
+
+from numba import config
+from numba.core.caching import FunctionCache, NullCache
+from numba.core.registry import CPUDispatcher
+
+log = logging.getLogger("streamfit")
+
+_IMPORT = re.compile(rb"^from (streamfit\S*) import", re.MULTILINE)
+
+
+class CachingDispatcher(CPUDispatcher):  # type: ignore[misc]
+    """A numba function that keeps each compiled signature in its own cache file."""
+
+    def compile(self, sig: Any) -> Any:
+        self._cache = cache_for(self.py_func, sig)
+        return super().compile(sig)
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        compiled = None
+        with suppress(Exception):  # a cache file cut short is only a reason to compile again
+            compiled = super().load_overload(sig, target_context)
+        if compiled is None:
+            _announce()
+        return compiled
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(Exception):  # and so is a full disk, next time
+            self.flush()
+            super().save_overload(sig, data)
+
+
+def cache_for(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
+    """The cache of one signature; none if its source has no file, or no folder is writable."""
+    modules = {function.__module__, *_family_modules(argument_types)}
+    digest = hashlib.sha256(repr((argument_types, config.BOUNDSCHECK)).encode())
+    try:
+        for module in sorted(_with_imports(modules)):
+            digest.update(_source(module))
+        named = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+        named.__qualname__ = f"{function.__name__}.{digest.hexdigest()[:16]}"
+        return _Cache(named)
+    except (OSError, RuntimeError):
+        _announce()
+        return NullCache()
+
+
+@cache
+def _announce() -> None:
+    log.info("compiling kernels for this kind of job; later runs load them from the cache")
+
+
+def _family_modules(numba_types: Any) -> Iterator[str]:
+    """The modules that define the families among some argument types, however deeply nested."""
+    for numba_type in numba_types:
+        numba_type = getattr(numba_type, "dtype", numba_type)  # look through pointers
+        if owner := getattr(getattr(numba_type, "instance_class", None), "owner", None):
+            yield from (base.__module__ for base in owner.__mro__[:-1])
+        yield from _family_modules(getattr(numba_type, "types", ()))
+
+
+def _with_imports(modules: set[str]) -> set[str]:
+    found: set[str] = set()
+    while modules:
+        found |= modules
+        modules = {imported for module in modules for imported in _imports(module)} - found
+    return found
+
+
+@cache
+def _imports(module: str) -> set[str]:
+    """The modules of this package from which `module` takes names, or that it holds whole."""
+    named = {name.decode() for name in _IMPORT.findall(_source(module))}
+    held = {
+        item.__name__ for item in vars(sys.modules[module]).values() if type(item) is ModuleType
+    }
+    return {
+        name
+        for name in named | held
+        if name.startswith("streamfit") and not hasattr(sys.modules[name], "__path__")
+    }
+
+
+@cache
+def _source(module: str) -> bytes:
+    return Path(getattr(sys.modules.get(module), "__file__", None) or "").read_bytes()

@@ -1,0 +1,9 @@
+"""The sizes past which input is refused. docs/limits.md lists them."""
+
+KEYS = 10_000_000
+LABELS = 2_000_000  # in one model, over all its keys
+MODEL_FIELDS = 256  # read by one model
+STATE_BYTES = 4 * 2**30  # of one model, over all its keys
+REJECTS_KEPT = 10_000  # for each shard; later ones are still counted
+REJECT_CHARACTERS = 500  # of a rejected record's text
+SPEC_CHARACTERS = 100_000

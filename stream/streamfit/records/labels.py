@@ -1,0 +1,82 @@
+"""The identity of labels and keys: their text, whatever type they came in."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamfit.records.numbers import plain_text
+
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
+
+
+def label_text(value: Any) -> str | None:
+    """The label that a value stands for, or None if it is missing.
+
+    >>> [label_text(value) for value in (1, 1.0, "1", True, "007", 2.5, float("nan"), "")]
+    ['1', '1', '1', 'true', '007', '2.5', None, None]
+    """
+    if isinstance(value, str):
+        return str.__str__(value) or None
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace") or None
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):  # the last two are pandas's
+        return None
+    if isinstance(value, float | np.floating):
+        if np.isnan(value):
+            return None
+        return str(int(value)) if float(value).is_integer() else str(value)
+    return value.isoformat() if isinstance(value, date) else str(value)
+
+
+def parse_labels(column: pa.Array, missing: Sequence[str] = ()) -> pa.Array:
+    """A column as text, integers or dictionary-encoded text, and null wherever it has no label."""
+    if pa.types.is_dictionary(column.type):
+        return _through_dictionary(column, missing)
+    if pa.types.is_integer(column.type) and not missing:
+        return column
+    if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
+        column = plain_text(column)
+    if column.type not in _TEXT_TYPES:
+        return _through_dictionary(column.dictionary_encode(), missing)
+    if not missing and not _has_empty_text(column):
+        return column
+    text = plain_text(column)
+    blank = pc.is_in(text, pa.array(["", *missing, *_as_labels(missing)], text.type))
+    return pc.if_else(blank, None, text)
+
+
+def _through_dictionary(column: pa.DictionaryArray, missing: Sequence[str]) -> pa.Array:
+    """Work out each distinct value's label once."""
+    distinct = column.dictionary
+    if distinct.type not in _TEXT_TYPES:
+        # Through NumPy, a float32 keeps its short spelling.
+        floating = pa.types.is_floating(distinct.type)
+        values = distinct.to_numpy(zero_copy_only=False) if floating else distinct.to_pylist()
+        distinct = pa.array([label_text(value) for value in values], pa.large_string())
+    labels, indices = parse_labels(distinct, missing), column.indices
+    if labels.null_count:
+        indices = pc.if_else(labels.is_valid().take(indices), indices, None)
+    return pa.DictionaryArray.from_arrays(indices, labels, safe=False)
+
+
+def _has_empty_text(text: pa.Array) -> bool:
+    if pa.types.is_string_view(text.type):  # the first of a view's four integers is its length
+        views = np.frombuffer(text.buffers()[1] or b"", np.int32)
+        return not views[4 * text.offset :: 4][: len(text)].all()
+    return bool(pc.min(pc.binary_length(text)).as_py() == 0)
+
+
+def _as_labels(tokens: Sequence[str]) -> list[str]:
+    """The labels of the tokens that are written as decimals: -200.0 is the label -200."""
+    labels = []
+    for token in tokens:
+        with suppress(ValueError):
+            labels.append(label_text(float(token)) or "" if "." in token else token)
+    return labels

@@ -1,0 +1,85 @@
+"""Numbers and flags from Arrow columns of any type."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamfit.arrays import Floats, Mask
+
+# In a numeric field these mean "no value", in any letter case. As labels they stay labels.
+NO_NUMBER = ("", "-", "--", "?", ".", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "none", "null")
+_DECIMAL = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
+_TRUE, _FALSE = ("true", "t", "yes", "y", "on"), ("false", "f", "no", "n", "off")
+
+
+class Parsed(NamedTuple):
+    """A column as numbers. NaN stands for a missing value, and for each one that is `bad`."""
+
+    values: Floats
+    bad: Mask | None = None
+
+
+def parse_numbers(column: pa.Array, missing: Sequence[str] = ()) -> Parsed:
+    """Read numbers. A token in `missing` matches by text or, if it is a number, by value."""
+    values, bad = _from_typed(column) if is_numeric(column.type) else _from_text(column, missing)
+    for token in missing:
+        with suppress(ValueError):
+            stored = np.float32(token) if pa.types.is_float32(column.type) else float(token)
+            values = np.where(values == stored, np.nan, values)
+    return Parsed(values, bad)
+
+
+def parse_flags(column: pa.Array, missing: Sequence[str] = ()) -> Parsed:
+    """Read numbers, and the usual words for true and false as 1 and 0."""
+    values, bad = parse_numbers(column, missing)
+    if bad is None:
+        return Parsed(values)
+    text = folded_text(column)
+    true, false = is_among(text, _TRUE), is_among(text, _FALSE)
+    bad, values = bad & ~true & ~false, np.where(bad & (true | false), true, values)
+    return Parsed(values, bad if bad.any() else None)
+
+
+def is_numeric(arrow_type: pa.DataType) -> bool:
+    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean)
+    return any(test(arrow_type) for test in tests) or pa.types.is_null(arrow_type)
+
+
+def plain_text(column: pa.Array) -> pa.Array:
+    """Any column as `large_string`, the text type that every Arrow function takes."""
+    if pa.types.is_dictionary(column.type):
+        return plain_text(column.dictionary).take(column.indices)
+    try:
+        return column.cast(pa.large_string())
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # lists, structs, raw bytes
+        texts = [None if value is None else str(value) for value in column.to_pylist()]
+        return pa.array(texts, pa.large_string())
+
+
+def folded_text(column: pa.Array) -> pa.Array:
+    """A column as trimmed, lower-case text, empty where it is null."""
+    return pc.ascii_lower(pc.utf8_trim_whitespace(plain_text(column))).fill_null("")
+
+
+def is_among(text: pa.Array, words: Sequence[str]) -> Mask:
+    return np.asarray(pc.is_in(text, pa.array(words, text.type)))
+
+
+def _from_typed(column: pa.Array) -> Parsed:
+    if pa.types.is_decimal(column.type):  # only the cast from text rounds correctly
+        column = column.cast(pa.string())
+    return Parsed(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+
+
+def _from_text(column: pa.Array, missing: Sequence[str]) -> Parsed:
+    text = folded_text(column)
+    absent = is_among(text, [*NO_NUMBER, *(token.strip().lower() for token in missing)])
+    readable = np.asarray(pc.match_substring_regex(text, _DECIMAL)) & ~absent
+    values = np.full(len(text), np.nan)
+    values[readable] = text.filter(readable).cast(pa.float64()).to_numpy()
+    bad = ~readable & ~absent
+    return Parsed(values, bad if bad.any() else None)

@@ -1,0 +1,99 @@
+"""Times and durations, as seconds. Times count from the epoch, and are UTC unless they say."""
+
+import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamfit.arrays import Floats
+from streamfit.errors import BadRecordError, UsageError
+from streamfit.records.numbers import Parsed, is_numeric, parse_numbers, plain_text
+
+# Epoch seconds reach 1e11 in the year 5138, so a larger number is in a finer unit.
+LATEST_SECONDS = 1e11
+_UNITS = {"ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_TERM = re.compile(r"(\d+(?:\.\d+)?) ?(ms|min|s|m|h|d|w) ?")
+
+
+def parse_times(column: pa.Array, missing: Sequence[str] = ()) -> Parsed:
+    """Read timestamps, ISO 8601 text, and epoch seconds, milli-, micro- or nanoseconds."""
+    if pa.types.is_date(column.type):
+        column = column.cast(pa.timestamp("ms"))
+    if pa.types.is_timestamp(column.type):
+        per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[column.type.unit]
+        return Parsed(parse_numbers(column.cast(pa.int64())).values / per_second)
+    if not is_numeric(column.type):
+        column = plain_text(column)
+        for zone in (None, "UTC"):  # a whole column in one ISO form is the usual case
+            with suppress(pa.ArrowInvalid):
+                return parse_times(column.cast(pa.timestamp("us", zone)))
+    numbers, not_numbers = parse_numbers(column, missing)
+    seconds = _epoch_seconds(numbers)
+    if not_numbers is not None:
+        texts = pc.utf8_trim_whitespace(column.filter(not_numbers)).dictionary_encode()
+        distinct = np.array([_iso_seconds(text) for text in texts.dictionary.to_pylist()])
+        seconds[not_numbers] = distinct[texts.indices.to_numpy()]
+    bad = np.abs(seconds) >= LATEST_SECONDS
+    return Parsed(np.where(bad, np.nan, seconds), bad) if bad.any() else Parsed(seconds)
+
+
+def seconds_of(time: Any) -> float:
+    """One time, in any form that `parse_times` reads."""
+    if isinstance(time, float | int) and abs(time) < LATEST_SECONDS:
+        return float(time)
+    if isinstance(time, datetime):
+        return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    seconds = float(parse_times(pa.array([time])).values[0])
+    if math.isnan(seconds):
+        raise BadRecordError(f"{time!r} is not a time; use ISO 8601 or epoch seconds")
+    return seconds
+
+
+def time_text(seconds: float) -> str:
+    """A time in ISO 8601."""
+    moment = datetime(1970, 1, 1) + timedelta(seconds=max(seconds, -62e9))  # not before year 1
+    return moment.isoformat() + "Z"
+
+
+def parse_span(span: str | float | timedelta, option: str) -> tuple[float, bool]:
+    """A length of stream, and whether it is in seconds (True) or in records (False).
+
+    >>> parse_span("1h30m", "--every"), parse_span("1000", "--every")
+    ((5400.0, True), (1000.0, False))
+    """
+    text = str(span).strip().lower()
+    length, timed = math.nan, True
+    if isinstance(span, timedelta):
+        length = span.total_seconds()
+    elif len(text) < 100 and text and not _TERM.sub("", text):
+        length = sum(float(count) * _UNITS[unit] for count, unit in _TERM.findall(text))
+    else:
+        with suppress(ValueError):
+            length, timed = float(text), False
+    if not 0 <= length < 1e15:
+        raise UsageError(
+            f"{option} takes a count of records or a duration such as 30s, 10m, 6h or 7d, "
+            f"not {str(span)[:100]!r}"
+        )
+    return length, timed
+
+
+def _epoch_seconds(numbers: Floats) -> Floats:
+    size = np.abs(numbers) / LATEST_SECONDS
+    if not (size >= 1).any():
+        return numbers.copy()
+    return numbers / np.select([size < 1, size < 1e3, size < 1e6], [1, 1e3, 1e6], 1e9)
+
+
+def _iso_seconds(text: str) -> float:
+    """Infinite where the text is not a time."""
+    try:
+        return seconds_of(datetime.fromisoformat(text.upper().removesuffix(" UTC")))
+    except ValueError:
+        return math.inf

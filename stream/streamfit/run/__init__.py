@@ -1,0 +1,1 @@
+"""The run loop: sources in, checkpoints out."""

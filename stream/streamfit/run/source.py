@@ -1,0 +1,103 @@
+"""What the run loop asks of a source of records: next batch, position, resume."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from streamfit.arrays import Ints
+from streamfit.records.kinds import Kind
+
+
+@dataclass(frozen=True)
+class Span:
+    """The stretch of one file or partition that a state has counted.
+
+    Snapshots store their spans. Two spans cover the same records if they have one `id` and their
+    ranges overlap, and such snapshots refuse to merge.
+    """
+
+    id: str  # a fingerprint of the content, so that it outlives a rename
+    name: str  # for messages; holds no secret
+    start: int
+    end: int  # exclusive, in the source's own unit: bytes, rows or offsets
+    details: Mapping[str, Any] = field(default_factory=dict)  # JSON that the source resumes from
+
+
+@dataclass(frozen=True)
+class Reject:
+    """A bad record."""
+
+    position: str  # such as "readings.csv:17" or "sensors/3@1200"
+    reason: str
+    record: str
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive records of one shard.
+
+    `table` has a column for each field asked for, under the name asked for, null where a record
+    has no such field. A column may be typed or text, and may change between batches: the core
+    reads text, and rejects what is no number. Labels in text must be spelt as `label_text` does.
+    """
+
+    shard: str
+    table: pa.Table
+    span: Span  # all that has been read of this file or partition, this batch included
+    locate: Callable[[Ints], Sequence[str]]  # the positions of some rows of `table`
+    rejects: Sequence[Reject] = ()  # records that could not be parsed, so are not in `table`
+
+
+class Shards(Protocol):
+    """The run, as its source sees it. A shard is one series of checkpoints.
+
+    Call these only inside `Source.read`, from its thread or while that thread waits.
+    """
+
+    def claim(self, shard: str, *, exclusive: bool = False) -> Mapping[str, Span]:
+        """Load a shard's newest checkpoint, and return by id the spans that it has counted.
+
+        An `exclusive` claim also takes the state folder's writer's lock.
+        """
+
+    def release(self, shard: str, *, save: bool) -> None:
+        """Give a shard up, with a last checkpoint or, if another worker has it now, without."""
+
+
+class Source(ABC):
+    """A stream of records that can continue from a stored position."""
+
+    name: str  # for messages; holds no secret
+    endless: bool = False
+
+    @abstractmethod
+    def sample(self) -> Generator[pa.Table | None, None, None]:
+        """Yield the first records, with every field, without using them up.
+
+        Yield None about twice a second while waiting for them, and end with no table if there
+        will be none. The run chooses default models from the sample, and checks field names.
+        """
+
+    @abstractmethod
+    def read(
+        self, fields: Mapping[str, Kind], shards: Shards
+    ) -> Generator[Batch | None, None, None]:
+        """Claim shards, and yield the records that their spans do not cover yet.
+
+        Each batch has been learned when the generator resumes. While there is nothing new, yield
+        None about twice a second, so that the run can checkpoint and notice a request to stop.
+        A field that is read both as a label and as something else is asked for as a label.
+        """
+
+    def checkpointed(self, shard: str, spans: Mapping[str, Span]) -> None:  # noqa: B027
+        """Hear that a shard's checkpoint, which covers `spans`, is safely stored."""
+
+    def progress(self) -> tuple[int, int] | None:
+        """How much of this run's work is done, and of how much, if that is known."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of files and connections. Comes after the last checkpoint."""

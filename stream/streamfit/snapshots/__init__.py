@@ -1,0 +1,1 @@
+"""States on disk: the snapshot file and the state folder."""
