@@ -7,3 +7,7 @@ STATE_BYTES = 4 * 2**30  # of one model, over all its keys
 REJECTS_KEPT = 10_000  # for each shard; later ones are still counted
 REJECT_CHARACTERS = 500  # of a rejected record's text
 SPEC_CHARACTERS = 100_000
+LINE_BYTES = 4 * 2**20  # of one record in a text file
+QUOTED_BYTES = 2**20  # of a CSV record that spans lines; past this its quote counts as stray
+FILE_FIELDS = 20_000  # columns of a file, or distinct names in a sample of JSON records
+JSON_DEPTH = 100

@@ -49,6 +49,13 @@ def is_numeric(arrow_type: pa.DataType) -> bool:
     return any(test(arrow_type) for test in tests) or pa.types.is_null(arrow_type)
 
 
+def is_text(arrow_type: pa.DataType) -> bool:
+    """Whether a column holds text, plain or dictionary-encoded."""
+    if pa.types.is_dictionary(arrow_type):
+        arrow_type = arrow_type.value_type
+    return arrow_type in (pa.string(), pa.large_string(), pa.string_view())
+
+
 def plain_text(column: pa.Array) -> pa.Array:
     """Any column as `large_string`, the text type that every Arrow function takes."""
     if pa.types.is_dictionary(column.type):

@@ -1,0 +1,193 @@
+"""A file's content as UTF-8 bytes, whatever compression or encoding it is stored in.
+
+Positions and fingerprints refer to the content, so a log keeps them when it is compressed.
+"""
+
+import codecs
+import lzma
+import os
+import queue
+import threading
+import time
+import zipfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from typing import IO, Any
+
+import pyarrow as pa
+
+from streamfit import limits
+from streamfit.errors import SourceError
+from streamfit_adapters.files.locations import File
+from streamfit_adapters.files.options import FileOptions
+
+HEAD_BYTES = 2**20
+CHUNK_BYTES = limits.LINE_BYTES  # so that a line past the limit always crosses a chunk's edge
+IDLE_SECONDS = 0.25
+
+_PARQUET, _ZIP, _XZ = b"PAR1", b"PK\3\4", b"\xfd7zXZ\0"
+_ARROW_CODECS = {
+    b"\x1f\x8b": "gzip",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\x04\x22\x4d\x18": "lz4",
+    **{b"BZh%d1AY" % level: "bz2" for level in range(1, 10)},
+}
+_MAGIC_BYTES = 8
+
+
+class Content(AbstractContextManager["Content"]):
+    """An open file. A plain one keeps its handle, so that a rename does not disturb the reading."""
+
+    def __init__(self, file: File, options: FileOptions) -> None:
+        self.file, self._options = file, options
+        self.handle, self._stored_read = file.open(), 0
+        self._magic = self.handle.read(_MAGIC_BYTES)
+        self.is_parquet = options.format == "parquet" or (
+            options.format is None and self._magic[:4] == _PARQUET and not self._magic.isalnum()
+        )
+        self.is_archive = self._magic.startswith((*_ARROW_CODECS, _XZ, _ZIP))
+        if self.is_parquet and not self.handle.seekable():
+            self.handle.close()
+            self.handle = file.open(seekable=True)
+        stored_as_is = self.is_parquet or (options.encoding == "utf-8" and not self.is_archive)
+        self.seekable = stored_as_is and self.handle.seekable()
+        # A file that is followed may end in half a line, unless it is an archive.
+        self.is_growing = options.follow and not self.is_archive
+        self.head = self.read(0, HEAD_BYTES)
+
+    def __exit__(self, *_: object) -> None:
+        self.handle.close()
+
+    def size(self) -> int:
+        return self.handle.seek(0, os.SEEK_END) if self.seekable else sum(map(len, self.chunks(0)))
+
+    def share(self, position: int) -> float:
+        """About how much of the stored file has been read, when the reading is at `position`."""
+        return min((position if self.seekable else self._stored_read) / max(self.file.size(), 1), 1)
+
+    def read(self, start: int, end: int) -> bytes:
+        """The bytes in a range; fewer if the content ends sooner."""
+        return b"".join(self.chunks(start, end))
+
+    def chunks(self, start: int, end: int | None = None) -> Iterator[bytes]:
+        position, stop = start, float("inf") if end is None else end
+        if self.seekable:
+            while position < stop:
+                self.handle.seek(position)
+                if not (chunk := self.handle.read(int(min(CHUNK_BYTES, stop - position)))):
+                    return
+                position += len(chunk)
+                yield chunk
+            return
+        position = 0
+        with self.file.open(seekable=self._magic.startswith(_ZIP)) as stored:
+            for chunk in decoded(stored, self._magic, self._options, CHUNK_BYTES):
+                if part := chunk[max(start - position, 0) : int(min(stop - position, len(chunk)))]:
+                    yield part
+                position, self._stored_read = position + len(chunk), stored.tell()
+                if position >= stop:
+                    return
+
+
+def decoded(stored: IO[bytes], magic: bytes, options: FileOptions, size: int) -> Iterator[bytes]:
+    """The content of an open file, in chunks of up to `size` bytes."""
+    stream: Any = stored
+    if magic.startswith(_ZIP):
+        archive = zipfile.ZipFile(stored)
+        if "[Content_Types].xml" in archive.namelist():
+            from streamfit_adapters.files.sheets import sheet_as_csv
+
+            return sheet_as_csv(stored, options.sheet)
+        members = [name for name in archive.namelist() if not name.endswith("/")]
+        members = [name for name in members if not name.startswith("__MACOSX/")]
+        if len(members) != 1:
+            raise OSError(f"the archive holds {len(members)} files; unpack it, or keep one in it")
+        stream = archive.open(members[0])
+    elif magic.startswith(_XZ):
+        stream = lzma.LZMAFile(stored)  # noqa: SIM115 (the caller closes what it wraps)
+    for start, codec in _ARROW_CODECS.items():
+        if magic.startswith(start):
+            stream = pa.CompressedInputStream(stored, codec)
+    # `read1` returns what a pipe has now, without waiting for the rest.
+    plain = stream is stored and hasattr(stored, "peek")
+    chunks = iter(partial(stream.read1 if plain else stream.read, size), b"")
+    return chunks if options.encoding == "utf-8" else _transcoded(chunks, options)
+
+
+def _transcoded(chunks: Iterator[bytes], options: FileOptions) -> Iterator[bytes]:
+    decoder = codecs.getincrementaldecoder(options.encoding)()
+    for chunk in chunks:
+        yield decoder.decode(chunk).encode()
+    if not options.follow:  # else the rest of a character may be on its way
+        decoder.decode(b"", final=True)
+
+
+class Pipe:
+    """Content that can be read once. A thread waits for it, so that the run never has to."""
+
+    seekable = is_growing = False
+    _PIECE_BYTES = 2**16
+    _GATHER_SECONDS = 0.05
+
+    def __init__(self, file: File, options: FileOptions) -> None:
+        self._pieces: queue.Queue[bytes | Exception | None] = queue.Queue(
+            CHUNK_BYTES // self._PIECE_BYTES
+        )
+        self.file, self.head = file, b""  # `head` has what came before the reading began
+        self.ended = self._closed = False
+        threading.Thread(target=self._pump, args=(file, options), daemon=True).start()
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.head) >= 3 * limits.LINE_BYTES
+
+    def fill(self) -> bool:
+        """Add to the head what arrives shortly, and tell whether there is any news."""
+        self.head += (chunk := self._next())
+        return bool(chunk) or self.ended
+
+    def read(self, start: int, end: int) -> bytes:
+        return self.head[start:end]
+
+    def chunks(self, start: int, end: int | None = None) -> Iterator[bytes]:
+        """The head, then whatever arrives; an empty chunk after each quiet spell."""
+        for at in range(start, len(self.head), CHUNK_BYTES):
+            yield self.head[at : at + CHUNK_BYTES]
+        while not self.ended:
+            yield self._next()
+
+    def _next(self) -> bytes:
+        pieces: list[bytes] = []
+        deadline = time.monotonic() + IDLE_SECONDS
+        with suppress(queue.Empty):
+            while len(pieces) < self._pieces.maxsize and not self.ended:
+                piece = self._pieces.get(timeout=max(deadline - time.monotonic(), 0))
+                if isinstance(piece, Exception):
+                    raise piece
+                deadline = min(deadline, time.monotonic() + self._GATHER_SECONDS)
+                self.ended = piece is None
+                pieces.append(piece or b"")
+        return b"".join(pieces)
+
+    def close(self) -> None:
+        self._closed = True
+        with suppress(queue.Empty):  # make room, in case the thread is waiting for some
+            self._pieces.get_nowait()
+
+    def _pump(self, file: File, options: FileOptions) -> None:
+        try:
+            with file.open() as stored:
+                magic = stored.peek(_MAGIC_BYTES)  # type: ignore[attr-defined]
+                if magic.startswith((_PARQUET + b"\x15", _ZIP)):
+                    raise SourceError(
+                        f"{file.name} holds Parquet, xlsx or zip, which cannot be read from a "
+                        "pipe; give the file's path"
+                    )
+                for piece in decoded(stored, magic, options, self._PIECE_BYTES):
+                    self._pieces.put(piece)
+                    if self._closed:
+                        return
+            self._pieces.put(None)
+        except Exception as error:
+            self._pieces.put(error)
