@@ -1,1 +1,50 @@
-"""Probabilistic models learned from streams."""
+"""Probabilistic models learned from streams: one pass, mergeable, safe to restart."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from streamfit.errors import BadRecordError as BadRecordError
+    from streamfit.errors import MismatchError as MismatchError
+    from streamfit.errors import StreamfitError as StreamfitError
+    from streamfit.estimator import Estimator as Estimator
+    from streamfit.estimator import Param as Param
+    from streamfit.families.bernoulli import Bernoulli as Bernoulli
+    from streamfit.families.categorical import Categorical as Categorical
+    from streamfit.families.categorical import Counts as Counts
+    from streamfit.families.family import Family as Family
+    from streamfit.families.gaussian import Gaussian as Gaussian
+    from streamfit.families.multivariate import MultivariateGaussian as MultivariateGaussian
+    from streamfit.families.poisson import Poisson as Poisson
+    from streamfit.keyed import Keyed as Keyed
+
+__version__ = "0.1.0"
+
+# Each name is imported on first use, so that `--help` and `show` never load numba.
+_MODULE_OF = {
+    "BadRecordError": "errors",
+    "Bernoulli": "families.bernoulli",
+    "Categorical": "families.categorical",
+    "Counts": "families.categorical",
+    "Estimator": "estimator",
+    "Family": "families.family",
+    "Gaussian": "families.gaussian",
+    "Keyed": "keyed",
+    "MismatchError": "errors",
+    "MultivariateGaussian": "families.multivariate",
+    "Param": "estimator",
+    "Poisson": "families.poisson",
+    "StreamfitError": "errors",
+}
+__all__ = [*_MODULE_OF]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'streamfit' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"streamfit.{_MODULE_OF[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -50,5 +50,5 @@ def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
 def missing_extra(feature: str, extra: str) -> StreamfitError:
     """The error for an optional dependency that is not installed."""
     return StreamfitError(
-        f"{feature} needs the {extra!r} extra: in a clone of streamfit, run pip install '.[{extra}]'"
+        f"{feature} needs the {extra!r} extra: in a streamfit clone, run pip install '.[{extra}]'"
     )

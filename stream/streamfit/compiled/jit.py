@@ -10,10 +10,11 @@ from collections import namedtuple
 from collections.abc import Callable
 from functools import cached_property
 from types import FunctionType
-from typing import Any, ClassVar, Self, TypeVar, cast
+from typing import Any, ClassVar, Self, TypeVar, cast, dataclass_transform
 
 from numba import config, types
-from numba.extending import overload_method, register_jitable
+from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr
+from numba.extending import lower_builtin, register_jitable
 
 from streamfit.compiled.cache import CachingDispatcher
 
@@ -22,37 +23,43 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 COMPILING: bool = not config.DISABLE_JIT
 
 
-def _options(allocates: bool = False, simd: bool = False) -> dict[str, Any]:
+def compile_options(
+    allocates: bool = False, simd: bool = False, checked: bool = True
+) -> dict[str, Any]:
+    """`simd` allows sums in any order. Indices are `checked` unless that, or this, says not."""
     return {
         "_nrt": allocates,
         "error_model": "numpy",  # 0/0 is NaN, as an undefined estimate should be
         "no_cfunc_wrapper": True,
-        # Vector code needs sums in any order and no branches; never the flags that assume no NaN.
-        "fastmath": {"reassoc", "contract", "nsz"} if simd else False,
-        "boundscheck": not simd,
+        "fastmath": {"reassoc", "contract", "nsz"} if simd else False,  # never "assume no NaN"
+        "boundscheck": checked and not simd,
     }
 
 
-def kernel(*, allocates: bool = False, simd: bool = False) -> Callable[[Function], Function]:
+def kernel(
+    *, allocates: bool = False, simd: bool = False, checked: bool = True
+) -> Callable[[Function], Function]:
     """Compile a function that Python calls, on first use, and cache it on disk."""
 
     def decorate(function: Function) -> Function:
         if not COMPILING:
             return function
-        options = {"nopython": True, **_options(allocates, simd)}
+        options = {"nopython": True, **compile_options(allocates, simd, checked)}
         return cast(Function, CachingDispatcher(function, targetoptions=options))
 
     return decorate
 
 
-def helper(*, allocates: bool = False, simd: bool = False) -> Callable[[Function], Function]:
+def helper(
+    *, allocates: bool = False, simd: bool = False, checked: bool = True, inline: bool = True
+) -> Callable[[Function], Function]:
     """Let compiled code call a function. Called from Python, it stays plain Python."""
-    options = _options(allocates, simd)
-    inlined = not (allocates or simd)
+    options = compile_options(allocates, simd, checked)
+    inlined = inline and not (allocates or simd)
     return cast(Callable[[Function], Function], register_jitable(forceinline=inlined, **options))
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclass_transform(frozen_default=True, eq_default=False)
 class Compilable:
     """A frozen dataclass whose methods compiled code can call, nested to any depth.
 
@@ -61,19 +68,16 @@ class Compilable:
     """
 
     Packed: ClassVar[Any]
-    _method_names: ClassVar[set[str]] = set()
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, eq=False)(cls)
-        names = [field.name for field in dataclasses.fields(cls)]
+        names = [field.name for field in dataclasses.fields(cast(Any, cls))]
         cls.Packed = namedtuple(cls.__name__, names, module=cls.__module__)  # type: ignore[misc]
         cls.Packed.__qualname__ = f"{cls.__qualname__}.Packed"  # where pickle will look for it
         cls.Packed.owner = cls
         for name, member in vars(cls).items():
-            is_method = isinstance(member, FunctionType) and not name.startswith("__")
-            if is_method and name not in cls._method_names:
-                cls._method_names.add(name)
-                _expose_method(name)
+            if isinstance(member, FunctionType) and not name.startswith("__"):
+                _expose(member)
 
     @cached_property
     def packed(self) -> Self:
@@ -84,9 +88,35 @@ class Compilable:
         return cast(Self, self.Packed(*(getattr(value, "packed", value) for value in values)))
 
 
-def _expose_method(name: str) -> None:
-    def find(self: Any, *arguments: Any) -> Any:
-        return getattr(getattr(self.instance_class, "owner", None), name, None)
+def _expose(method: FunctionType) -> None:
+    """Make a method a helper, and say that calling it on a packed object calls that helper."""
+    helper()(method)
 
-    options = {"forceinline": True, **_options()}
-    overload_method(types.BaseNamedTuple, name, jit_options=options, strict=False)(find)
+    def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        function = context.typing_context.resolve_value_type(method)
+        signature = function.get_call_type(context.typing_context, signature.args, {})
+        return context.get_function(function, signature)(builder, arguments)
+
+    lower_builtin((Compilable, method), types.VarArg(types.Any))(call)
+
+
+@infer_getattr
+class _Methods(AttributeTemplate):  # type: ignore[misc]
+    """Finds the methods of a packed object in the class that it came from."""
+
+    key = types.BaseNamedTuple
+
+    def generic_resolve(self, packed: Any, name: str) -> Any:
+        method = getattr(getattr(packed.instance_class, "owner", None), name, None)
+        if not isinstance(method, FunctionType):
+            return None
+        context = self.context
+
+        class Call(AbstractTemplate):  # type: ignore[misc]
+            key = (Compilable, method)
+
+            def generic(self, arguments: Any, keywords: Any) -> Any:
+                function = context.resolve_value_type(method)
+                return function.get_call_type(context, (packed, *arguments), keywords).as_method()
+
+        return types.BoundFunction(Call, packed)

@@ -88,7 +88,8 @@ def _epoch_seconds(numbers: Floats) -> Floats:
     size = np.abs(numbers) / LATEST_SECONDS
     if not (size >= 1).any():
         return numbers.copy()
-    return numbers / np.select([size < 1, size < 1e3, size < 1e6], [1, 1e3, 1e6], 1e9)
+    per_second: Floats = np.select([size < 1, size < 1e3, size < 1e6], [1, 1e3, 1e6], 1e9)
+    return numbers / per_second
 
 
 def _iso_seconds(text: str) -> float:

@@ -1,0 +1,137 @@
+"""The loops over records and rows, written once for every family.
+
+`slots` says which row each record belongs to. It, and `weights`, may hold one value for all.
+A loop that needs Python's help returns where it stopped and the room it wants, and is resumed.
+"""
+
+import math
+from typing import NamedTuple
+
+from streamfit.arrays import Codes, Floats, Ints, Mask
+from streamfit.compiled.jit import helper, kernel
+from streamfit.compiled.memory import segment
+from streamfit.families.family import DIGEST, Family, copy, has_gap
+
+DONE = 0
+
+
+class Rows(NamedTuple):
+    """Rows of any length in one heap, which is all zeros past `used[0]`."""
+
+    heap: Floats
+    used: Ints
+    starts: Ints
+    sizes: Ints
+    missing: Ints  # for each row, how many records had a missing value
+
+
+@helper()
+def is_valid(family: Family, x: Floats) -> bool:
+    infinite = False
+    for i in range(len(x)):
+        infinite |= math.isinf(x[i])
+    return not infinite and family.accepts(x)
+
+
+@helper()
+def _make_room(family: Family, rows: Rows, slot: int, room: int) -> bool:
+    """Move a row to the end of the heap, if there is space for its new length there."""
+    end = rows.used[0]
+    if room == DIGEST or end + room > len(rows.heap):
+        return False
+    row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
+    family.move(row, segment(rows.heap, end, room))
+    rows.starts[slot], rows.sizes[slot], rows.used[0] = end, room, end + room
+    return True
+
+
+@helper()
+def add_record(family: Family, rows: Rows, slot: int, x: Floats, weight: float) -> int:
+    """Learn a valid record and return DONE, or change nothing and return the room wanted."""
+    gap = has_gap(x)
+    if weight > 0 and not (gap and family.skips(x)):
+        row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
+        room = family.room(row, x)
+        if room != len(row):
+            if not _make_room(family, rows, slot, room):
+                return room
+            row = segment(rows.heap, rows.starts[slot], room)
+        family.add(row, x, weight)
+    if gap:
+        rows.missing[slot] += 1
+    return DONE
+
+
+@kernel(checked=False)
+def add(
+    family: Family, rows: Rows, slots: Codes, records: Floats, weights: Floats, first: int
+) -> tuple[int, int]:
+    count, columns = records.shape
+    for i in range(first, count):
+        slot, weight = slots[min(i, len(slots) - 1)], weights[min(i, len(weights) - 1)]
+        room = add_record(family, rows, slot, segment(records, i * columns, columns), weight)
+        if room != DONE:
+            return i, room
+    return count, DONE
+
+
+@kernel(checked=False)
+def find_invalid(family: Family, records: Floats, invalid: Mask) -> None:
+    count, columns = records.shape
+    for i in range(count):
+        invalid[i] = not is_valid(family, segment(records, i * columns, columns))
+
+
+@kernel()
+def merge(
+    family: Family, rows: Rows, slots: Codes, others: Rows, consecutive: bool, first: int
+) -> tuple[int, int]:
+    for i in range(first, len(slots)):
+        slot, other = slots[i], segment(others.heap, others.starts[i], others.sizes[i])
+        room = family.room_to_merge(segment(rows.heap, rows.starts[slot], rows.sizes[slot]), other)
+        if room != rows.sizes[slot] and not _make_room(family, rows, slot, room):
+            return i, room
+        row = segment(rows.heap, rows.starts[slot], room)
+        if consecutive:
+            family.join(row, other)
+        else:
+            family.merge(row, other)
+    return len(slots), DONE
+
+
+@kernel()
+def scale(family: Family, rows: Rows, slots: Codes, factor: float) -> None:
+    for slot in slots:
+        family.scale(segment(rows.heap, rows.starts[slot], rows.sizes[slot]), factor)
+
+
+@kernel()
+def relabel(family: Family, rows: Rows, count: int, codes: Codes) -> None:
+    for slot in range(count):
+        family.relabel(segment(rows.heap, rows.starts[slot], rows.sizes[slot]), codes)
+
+
+@kernel()
+def logpdf(family: Family, rows: Rows, slots: Codes, records: Floats, out: Floats) -> None:
+    count, columns = records.shape
+    for i in range(count):
+        slot = slots[min(i, len(slots) - 1)]
+        row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
+        out[i] = family.logpdf(row, segment(records, i * columns, columns))
+
+
+@kernel()
+def surprise(family: Family, rows: Rows, slots: Codes, records: Floats, out: Floats) -> None:
+    count, columns = records.shape
+    for i in range(count):
+        slot = slots[min(i, len(slots) - 1)]
+        row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
+        out[i] = family.surprise(row, segment(records, i * columns, columns))
+
+
+@kernel(checked=False)
+def gather(heap: Floats, starts: Ints, offsets: Ints, packed: Floats) -> None:
+    """Copy rows end to end: the one at `starts[i]` fills `offsets[i] : offsets[i + 1]`."""
+    for i in range(len(starts)):
+        size = offsets[i + 1] - offsets[i]
+        copy(segment(heap, starts[i], size), segment(packed, offsets[i], size))

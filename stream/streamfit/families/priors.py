@@ -1,0 +1,31 @@
+"""Checks on the settings that several families share."""
+
+from typing import Any
+
+import numpy as np
+
+from streamfit.arrays import Floats
+from streamfit.errors import UsageError
+
+
+def checked_prior(prior: Any, shape: tuple[int, ...], form: str, signed: bool = False) -> Floats:
+    """A prior's numbers, which must be finite, and not negative unless `signed`."""
+    try:
+        numbers = np.array(prior, float)
+    except (TypeError, ValueError):
+        numbers = np.array(np.nan)
+    if (
+        numbers.shape != shape
+        or not np.isfinite(numbers).all()
+        or not (signed or (numbers >= 0).all())
+    ):
+        raise UsageError(f"prior must be {form}, not {prior!r:.80}")
+    return numbers
+
+
+def central_interval(distribution: Any, level: float) -> tuple[Any, Any]:
+    """The equal-tailed credible interval of a SciPy distribution."""
+    if not 0 < level < 1:
+        raise UsageError(f"the level must lie between 0 and 1, such as 0.95, not {level}")
+    low, high = distribution.interval(level)
+    return (float(low), float(high)) if np.ndim(low) == 0 else (low, high)

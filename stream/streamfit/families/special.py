@@ -1,0 +1,99 @@
+"""Special functions for compiled code, in log space so that far tails do not saturate."""
+
+import math
+
+from streamfit.compiled.jit import helper
+
+LOG_2PI = math.log(2 * math.pi)
+_TINY = 1e-300
+_MOST_TERMS = 10_000
+
+
+@helper()
+def log_rising(a: float, b: float) -> float:
+    """log Γ(a + b) − log Γ(a), without the cancellation that a large `a` would cause."""
+    if a < 100:
+        return math.lgamma(a + b) - math.lgamma(a)
+    # Stirling: log Γ(z) = (z − ½) log z − z + ½ log 2π + 1/(12z) − 1/(360z³) + ...
+    end = a + b
+    series = (1 / end - 1 / a) / 12 - (1 / end**3 - 1 / a**3) / 360
+    return (a - 0.5) * math.log1p(b / a) + b * (math.log(end) - 1) + series
+
+
+@helper()
+def log_student(squared: float, freedom: float, dimension: int) -> float:
+    """The log-density of a standard Student t, at a squared distance from its centre."""
+    half = dimension / 2
+    if dimension == 1 and freedom > 200:  # the series of the line below, which is slower
+        constant = -LOG_2PI / 2 - (1 - 1 / (6 * freedom**2)) / (4 * freedom)
+    else:
+        constant = log_rising(freedom / 2, half) - half * math.log(freedom * math.pi)
+    return constant - (freedom / 2 + half) * math.log1p(squared / freedom)
+
+
+@helper()
+def log_normal_tails(z: float) -> float:
+    """log P(|Z| ≥ z), for z ≥ 0."""
+    if z < 30:
+        return math.log(math.erfc(z / math.sqrt(2)))
+    inverse = 1 / (z * z)  # Mills's ratio, by its asymptotic series
+    series = 1 - inverse * (1 - 3 * inverse * (1 - 5 * inverse))
+    return -z * z / 2 - math.log(z / series) - math.log(math.pi / 2) / 2
+
+
+@helper()
+def log_student_tail(squared: float, freedom: float, dimension: int) -> float:
+    """The log of the chance that a standard Student t lies at least this far from its centre."""
+    if dimension == 1 and freedom > 30 and squared < freedom:
+        # Hill (1970), "Algorithm 395: Student's t-distribution": the normal with the same tail.
+        a = freedom - 0.5
+        y, b = a * math.log1p(squared / freedom), 48 * a * a
+        polynomial = ((-0.4 * y - 3.3) * y - 24) * y - 85.5
+        z = ((polynomial / (0.8 * y * y + 100 + b) + y + 3) / b + 1) * math.sqrt(y)
+        return log_normal_tails(z)
+    total = freedom + squared
+    return log_beta_cdf(freedom / 2, dimension / 2, freedom / total, squared / total)
+
+
+@helper(inline=False)
+def log_beta_cdf(a: float, b: float, x: float, one_minus_x: float) -> float:
+    """log I_x(a, b), from the continued fraction of DLMF 8.17.22 by Lentz's method."""
+    if not (x > 0 and one_minus_x > 0):
+        return -math.inf if x <= 0 else 0.0 if one_minus_x <= 0 else math.nan
+    mirrored = x > (a + 1) / (a + b + 2)  # the fraction converges fast only below the mean
+    if mirrored:
+        a, b, x, one_minus_x = b, a, one_minus_x, x
+    fraction, upper, lower = 1.0, 1.0, 0.0
+    for term in range(1, _MOST_TERMS):
+        m = term // 2
+        top = -(a + m) * (a + b + m) if term % 2 else m * (b - m)
+        d = top * x / ((a + term - 1) * (a + term))
+        upper, lower = _not_zero(1 + d / upper), 1 / _not_zero(1 + d * lower)
+        fraction *= upper * lower
+        if abs(upper * lower - 1) < 1e-13:
+            break
+    log_beta = math.lgamma(min(a, b)) - log_rising(max(a, b), min(a, b))
+    powers = a * _log_share(x, one_minus_x) + b * _log_share(one_minus_x, x)
+    result = powers - log_beta - math.log(a * fraction)
+    return math.log1p(-math.exp(result)) if mirrored else result
+
+
+@helper()
+def x_log_y(x: float, y: float) -> float:
+    """x · log y, with 0 · log 0 = 0."""
+    return 0.0 if x == 0 else x * log_or_minus_infinity(y)
+
+
+@helper()
+def log_or_minus_infinity(x: float) -> float:
+    return -math.inf if x == 0 else math.log(x)
+
+
+@helper()
+def _log_share(x: float, one_minus_x: float) -> float:
+    return math.log(x) if x < 0.5 else math.log1p(-one_minus_x)
+
+
+@helper()
+def _not_zero(x: float) -> float:
+    return x if abs(x) > _TINY else _TINY

@@ -1,0 +1,267 @@
+"""The statistics of one model: a row for each key, in one heap."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from streamfit import limits
+from streamfit.arrays import Codes, Floats, Ints, frozen, grown
+from streamfit.compiled import loops, one_record
+from streamfit.compiled.loops import DONE, Rows
+from streamfit.errors import LimitError
+from streamfit.families.family import DIGEST, WEIGHT, Family, Names
+from streamfit.records.single import one_record_caller
+from streamfit.records.vocabulary import Vocabulary
+
+UNIT_WEIGHT = frozen(np.ones(1))
+_WORTH_SUMMARISING = 64  # records
+_TOO_MANY_LABELS = (
+    "more than {limit:,} labels in one model, which is the limit; is the field a unique id, "
+    "a time or a measurement?"
+)
+
+
+class State:
+    """Rows of one family, by slot, and the labels that their codes stand for.
+
+    `add_one`, `logpdf_one` and `surprise_one` take `(slot, weight, x, time, sequence)` with values
+    as a user gives them, and return None if the record must go as an array instead.
+    """
+
+    def __init__(self, family: Family, count: int = 1, labels: Vocabulary | None = None) -> None:
+        self.labels = Vocabulary(limits.LABELS, _TOO_MANY_LABELS) if labels is None else labels
+        self.fields: tuple[str, ...] | None = None  # the names of a record's fields, if known
+        self.is_open = False  # whether the first record is still to say how many fields there are
+        self.reset(family, count)
+
+    def reset(self, family: Family, count: int) -> None:
+        """Start again with `count` empty rows."""
+        self.family, self.count = family, 0
+        none = np.zeros(0, np.int64)
+        self._hold(Rows(np.zeros(0), np.zeros(1, np.int64), none, none, none))
+        self.resize(count)
+
+    def name_fields(self, fields: Sequence[str] | None) -> None:
+        self.fields = tuple(fields) if fields else None
+        self._hold(self.rows)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, slot: int) -> Floats:
+        start = self.rows.starts[slot]
+        return self.rows.heap[start : start + self.rows.sizes[slot]]
+
+    def __setitem__(self, slot: int, row: Floats) -> None:
+        if len(row) > self.rows.sizes[slot]:
+            self._reserve(len(row))
+            self.rows.starts[slot] = self.rows.used[0]
+            self.rows.used[0] += len(row)
+        self.rows.sizes[slot] = len(row)
+        self[slot][:] = row
+
+    def __iter__(self) -> Iterator[Floats]:
+        return map(self.__getitem__, range(self.count))
+
+    @property
+    def names(self) -> Names:
+        numbered = tuple(str(i) for i in range(len(self.family.kinds)))
+        return Names(self.fields or numbered, self.labels)
+
+    @property
+    def missing(self) -> Ints:
+        return self.rows.missing[: self.count]
+
+    def weights(self) -> Floats:
+        """Each row's total weight, if the state is settled."""
+        return self.rows.heap[self.rows.starts[: self.count] + WEIGHT]
+
+    def matrix(self) -> Floats:
+        """The rows of a family that does not grow, as [slot, statistic]."""
+        return self.packed()[0].reshape(self.count, self.family.width())
+
+    def settled(self) -> "State":
+        """The state from which to read parameters, which may belong to an inner family."""
+        return self.family.settle(self)
+
+    def param_columns(self) -> dict[str, pa.Array]:
+        """`n`, `missing` and the parameters, by slot."""
+        settled = self.settled()
+        with np.errstate(all="ignore"):
+            params = settled.family.param_columns(settled)
+        return {"n": pa.array(settled.weights()), "missing": pa.array(self.missing.copy())} | params
+
+    # Learning.
+
+    def resize(self, count: int) -> None:
+        """Append empty rows until there are `count`."""
+        if count <= self.count:
+            return
+        width = self.family.width()
+        self._reserve(width * (count - self.count))
+        heap, used, starts, sizes, missing = self.rows
+        if count > len(starts):
+            starts, sizes, missing = (
+                grown(starts, count),
+                grown(sizes, count),
+                grown(missing, count),
+            )
+            self._hold(Rows(heap, used, starts, sizes, missing))
+        end = used[0] + width * (count - self.count)
+        starts[self.count : count] = np.arange(used[0], end, width)
+        sizes[self.count : count] = width
+        used[0], self.count = end, count
+
+    def add(self, slots: Codes, records: Floats, weights: Floats = UNIT_WEIGHT) -> None:
+        """Learn valid records. `slots` and `weights` may each hold one value for all."""
+        if len(slots) == 1 and weights is UNIT_WEIGHT and self.add_summary(slots[0], records):
+            return
+        batch = frozen(slots), frozen(records), frozen(weights)
+        self.run(lambda at: loops.add(self.family.packed, self.rows, *batch, at), slots, records)
+
+    def add_summary(self, slot: int, records: Floats) -> bool:
+        """Learn unchecked records of weight 1 by the family's fast way, or return False."""
+        row = self.family.summarise(records) if len(records) >= _WORTH_SUMMARISING else None
+        if row is not None:
+            nothing = np.zeros(1, np.int64)
+            summary = Rows(row, nothing, nothing, np.array([len(row)]), nothing)
+            self._merge_rows(np.array([slot], np.int32), summary, consecutive=True)
+        return row is not None
+
+    def run(self, loop: Callable[[int], tuple[int, int]], slots: Codes, records: Floats) -> None:
+        """Resume a compiled loop over records until it is done, giving it the room it asks for."""
+        position, room = loop(0)
+        while room != DONE:
+            if room == DIGEST:
+                slot = slots[min(position, len(slots) - 1)]
+                self[slot] = self.family.digest(self[slot], records[position])
+            else:
+                self._reserve(room)
+            position, room = loop(position)
+
+    def merge(self, other: "State", slots: Codes, consecutive: bool = False) -> None:
+        """Merge row `i` of another state of this family into row `slots[i]`."""
+        codes = self.labels.codes(other.labels.array())
+        if other is self or not np.array_equal(codes, np.arange(len(codes))):
+            other = other.take()
+            loops.relabel(self.family.packed, other.rows, other.count, frozen(codes))
+        if self.family.in_blocks:
+            for slot, row in zip(slots.tolist(), other, strict=True):
+                if row.any():
+                    mine = self[slot]
+                    self[slot] = self.family.merged(mine, row, consecutive) if mine.any() else row
+        else:
+            self._merge_rows(slots, other.rows, consecutive)
+        np.add.at(self.rows.missing, slots, other.missing)
+
+    def scale(self, slots: Codes, factor: float) -> None:
+        loops.scale(self.family.packed, self.rows, frozen(slots), float(factor))
+
+    def score(self, loop: Callable[..., None], slots: Codes, records: Floats) -> Floats:
+        """Run `loops.logpdf` or `loops.surprise`."""
+        scores = np.empty(len(records))
+        loop(self.family.packed, self.rows, frozen(slots), frozen(records), scores)
+        return scores
+
+    # Copies. They share the labels, which only ever grow.
+
+    def packed(self, slots: Sequence[int] | Ints | Codes | None = None) -> tuple[Floats, Ints]:
+        """Some rows, or all, end to end (perhaps as a view), and the offsets between them."""
+        chosen = slice(self.count) if slots is None else slots
+        starts, offsets = self.rows.starts[chosen], np.cumsum(np.append(0, self.rows.sizes[chosen]))
+        first = starts[0] if len(starts) else 0
+        if np.array_equal(starts - first, offsets[:-1]):
+            return self.rows.heap[first : first + offsets[-1]], offsets
+        numbers = np.empty(offsets[-1])
+        loops.gather(self.rows.heap, starts, offsets, numbers)
+        return numbers, offsets
+
+    def unpacked(self, numbers: Floats, offsets: Ints, missing: Ints) -> Self:
+        """A state like this one with other rows, which it takes over, given as by `packed`."""
+        used = np.array([len(numbers)])
+        rows = Rows(numbers, used, offsets[:-1].copy(), np.diff(offsets), missing.copy())
+        return self.like(self.family, rows, len(missing))
+
+    def take(self, slots: Sequence[int] | Ints | Codes | None = None) -> Self:
+        """A copy of some rows, or of all."""
+        numbers, offsets = self.packed(slots)
+        missing = self.missing if slots is None else self.missing[slots]
+        return self.unpacked(numbers if numbers.base is None else numbers.copy(), offsets, missing)
+
+    def with_rows(self, rows: Iterable[Floats]) -> Self:
+        """A state like this one, with each row replaced."""
+        listed = [np.zeros(0), *rows]
+        offsets = np.cumsum([len(row) for row in listed])
+        return self.unpacked(np.concatenate(listed), offsets, self.missing)
+
+    def like(self, family: Family, rows: Rows, count: int) -> Self:
+        """A state with this one's labels and fields."""
+        twin = object.__new__(type(self))
+        twin.labels, twin.fields, twin.is_open = self.labels, self.fields, self.is_open
+        twin.family, twin.count = family, count
+        twin._hold(rows)
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        bound_to_addresses = ("_context", "add_one", "logpdf_one", "surprise_one")
+        return {name: item for name, item in vars(self).items() if name not in bound_to_addresses}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self._hold(Rows._make(map(np.array, self.rows)))  # unpickled arrays may be read-only
+
+    # Memory.
+
+    def _merge_rows(self, slots: Codes, others: Rows, consecutive: bool) -> None:
+        family, slots = self.family.packed, frozen(slots)
+        position, room = loops.merge(family, self.rows, slots, others, consecutive, 0)
+        while room != DONE:
+            self._reserve(room)
+            position, room = loops.merge(family, self.rows, slots, others, consecutive, position)
+
+    def _reserve(self, room: int) -> None:
+        """Have `room` free numbers at the end of the heap, dropping outgrown rows if it is full."""
+        heap, used, starts, sizes, missing = self.rows
+        if used[0] + room <= len(heap):
+            return
+        numbers, offsets = self.packed()
+        if (len(numbers) + room) * heap.itemsize > limits.STATE_BYTES:
+            raise LimitError(
+                f"one model's statistics would pass {limits.STATE_BYTES / 2**30:g} GiB, which is "
+                f"the limit, with {self.count:,} keys so far; use fewer keys or a smaller model"
+            )
+        heap = np.zeros(len(numbers) * 3 // 2 + room)
+        heap[: len(numbers)], starts[: self.count], used[0] = numbers, offsets[:-1], len(numbers)
+        self._hold(Rows(heap, used, starts, sizes, missing))
+
+    def _hold(self, rows: Rows) -> None:
+        """Take on new arrays. What was bound to the old ones is bound again when next called."""
+        self.rows = rows
+        self._context: one_record.Context | None = None
+        self.add_one: one_record.Builtin = self._bind_add
+        self.logpdf_one: one_record.Builtin = self._bind_logpdf
+        self.surprise_one: one_record.Builtin = self._bind_surprise
+
+    def _bind_add(self, *arguments: Any) -> Any:
+        return self._bind(one_record.add, arguments)
+
+    def _bind_logpdf(self, *arguments: Any) -> Any:
+        return None if self.family.must_settle else self._bind(one_record.logpdf, arguments)
+
+    def _bind_surprise(self, *arguments: Any) -> Any:
+        return self._bind(one_record.surprise, arguments)
+
+    def _bind(self, operation: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        if self.is_open:
+            return None
+        family = self.family
+        columns = len(family.kinds) + family.is_sequence + family.is_timed
+        self._context = self._context or one_record.Context(family, self.rows, columns)
+        learn = operation is one_record.add
+        caller = one_record_caller(
+            self._context.builtin(operation), family, self.fields, self.labels, learn
+        )
+        setattr(self, f"{operation.__name__}_one", caller)
+        return caller(*arguments)

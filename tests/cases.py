@@ -1,0 +1,97 @@
+"""Every family, as the law suite and the other tests that cover them all see it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import streamfit as sf
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    make: Callable  # () -> an empty estimator
+    draw: Callable  # (generator, count) -> an array with a record in each row
+    bad: object = None  # a record to refuse
+    tolerance: float = 0.0  # in nats a record, for merged shards; 0 if they merge exactly
+    sequence: bool = False  # whether order matters
+    real: bool = False  # whether the density follows a shift and a rescaling of the data
+    size: int = 3000  # records in the tests of a model with a tolerance
+
+
+def normal(rng, count):
+    return rng.normal(20, 3, count)
+
+
+def correlated(rng, count):
+    mixing = np.array([[1, 0.5, 0], [0, 2, -1], [0, 0, 0.1]])
+    return rng.normal(size=(count, 3)) @ mixing + np.array([5, -3, 100])
+
+
+def words(rng, count):
+    labels = ["a", "007", "7", "NA", "a label longer than twelve bytes", "é", "x", "y", "z"]
+    return rng.choice(labels, count, p=np.arange(9, 0, -1) / 45)
+
+
+CASES = [
+    Case("count", sf.Counts, words),
+    Case("bernoulli", sf.Bernoulli, lambda rng, n: rng.binomial(1, 0.3, n), bad=2),
+    Case("categorical", sf.Categorical, words),
+    Case("declared", lambda: sf.Categorical(prior=0.5, labels=["z", "never", "a"]), words),
+    Case("poisson", sf.Poisson, lambda rng, n: rng.poisson(4, n), bad=-1),
+    Case("gaussian", sf.Gaussian, normal, bad="x", real=True),
+    Case("multivariate", sf.MultivariateGaussian, correlated, bad=[1, 2, np.inf], real=True),
+]
+
+
+def each(cases=CASES, where=lambda case: True):
+    """Runs a test once for each case. A case stays with one worker, which compiles its kernels."""
+    chosen = [case for case in cases if where(case)]
+    return pytest.mark.parametrize(
+        "case",
+        [
+            pytest.param(case, id=case.name, marks=pytest.mark.xdist_group(case.name))
+            for case in chosen
+        ],
+    )
+
+
+def fitted(case, records, **arguments):
+    model = case.make()
+    model.update_many(records, **arguments)
+    return model
+
+
+def flattened(value, path=()):
+    """Nested parameters as {path: number or text}."""
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if not isinstance(value, dict | list | tuple):
+        return {path: np.nan if value is None else value}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {at: leaf for key, item in items for at, leaf in flattened(item, (*path, key)).items()}
+
+
+def same_params(expected):
+    return pytest.approx(flattened(expected), rel=1e-8, abs=1e-9, nan_ok=True)
+
+
+def assert_same(model, expected):
+    """The two have learned the same, to rounding."""
+    assert model.n == pytest.approx(expected.n)
+    assert model.missing == expected.missing
+    if expected.n:
+        assert flattened(model.params()) == same_params(expected.params())
+
+
+def assert_alike(case, model, expected):
+    """The two have learned the same, within the family's tolerance."""
+    if case.tolerance:
+        held_out = case.draw(np.random.default_rng(99), 2000)
+        gap = np.mean(model.logpdf(held_out)) - np.mean(expected.logpdf(held_out))
+        assert model.n == pytest.approx(expected.n)
+        assert abs(gap) < case.tolerance
+    else:
+        assert_same(model, expected)
