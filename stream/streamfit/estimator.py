@@ -284,12 +284,13 @@ class Estimator:
         self._state.is_open &= not added
         return added
 
-    def _score(self, x: Any, score: Any) -> Any:
+    def _score(self, x: Any, score: Any, sequence: Any = None) -> Any:
         """Apply `score` to the records of `x`, and return one result if `x` is one record."""
         dimension = len(self._state.family.kinds) + self._state.is_open
         single = is_one_record(x, dimension)
         reader = self.empty() if self._state.is_open else self  # reading must not fix the shape
-        reading, records = reader._read([x] if single else x, None, None, learn=False)
+        values, ids = ([x], listed(sequence)) if single else (x, sequence)
+        reading, records = reader._read(values, None, ids, learn=False)
         reading.check(reader._state.family, reader._field_names(), records)
         reading.raise_if_bad()
         scores = score(records) if reader is self else np.full(len(records), np.nan)

@@ -160,9 +160,9 @@ class State:
         loops.scale(self.family.packed, self.rows, frozen(slots), float(factor))
 
     def score(self, loop: Callable[..., None], slots: Codes, records: Floats) -> Floats:
-        """Run `loops.logpdf` or `loops.surprise`."""
-        scores = np.empty(len(records))
-        loop(self.family.packed, self.rows, frozen(slots), frozen(records), scores)
+        """Run `loops.logpdf` or `loops.surprise`, which advance a sequence model: so, a copy."""
+        scores, state = np.empty(len(records)), self.take() if self.family.is_sequence else self
+        loop(self.family.packed, state.rows, frozen(slots), frozen(records), scores)
         return scores
 
     # Copies. They share the labels, which only ever grow.

@@ -117,7 +117,9 @@ def logpdf(family: Family, rows: Rows, slots: Codes, records: Floats, out: Float
     for i in range(count):
         slot = slots[min(i, len(slots) - 1)]
         row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
-        out[i] = family.logpdf(row, segment(records, i * columns, columns))
+        x = segment(records, i * columns, columns)
+        out[i] = family.logpdf(row, x)
+        family.advance(row, x)
 
 
 @kernel()
@@ -126,7 +128,9 @@ def surprise(family: Family, rows: Rows, slots: Codes, records: Floats, out: Flo
     for i in range(count):
         slot = slots[min(i, len(slots) - 1)]
         row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
-        out[i] = family.surprise(row, segment(records, i * columns, columns))
+        x = segment(records, i * columns, columns)
+        out[i] = family.surprise(row, x)
+        family.advance(row, x)
 
 
 @kernel(checked=False)

@@ -37,7 +37,7 @@ class Names(NamedTuple):
 class Family(Compilable):
     """A family needs `width`, `add`, `logpdf` and `params`; the rest have defaults.
 
-    Its fields are its settings: numbers, arrays or other families. The methods down to `component`
+    Its fields are its settings: numbers, arrays or other families. The methods down to `advance`
     run compiled, so they may not allocate.
     """
 
@@ -111,6 +111,9 @@ class Family(Compilable):
     def component(self, row: Floats, x: Floats) -> int:
         """The likeliest component or hidden state, or -1 if the model has none."""
         return -1
+
+    def advance(self, row: Floats, x: Floats) -> None:
+        """Move a sequence model past a record that was scored, without learning it."""
 
     # From here on, plain Python.
 
