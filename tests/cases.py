@@ -43,6 +43,8 @@ CASES = [
     Case("poisson", sf.Poisson, lambda rng, n: rng.poisson(4, n), bad=-1),
     Case("gaussian", sf.Gaussian, normal, bad="x", real=True),
     Case("multivariate", sf.MultivariateGaussian, correlated, bad=[1, 2, np.inf], real=True),
+    Case("markov", sf.MarkovChain, words, sequence=True),
+    Case("markov-3", lambda: sf.MarkovChain(order=3, prior=0.5), words, sequence=True),
 ]
 
 

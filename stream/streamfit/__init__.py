@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from streamfit.families.categorical import Counts as Counts
     from streamfit.families.family import Family as Family
     from streamfit.families.gaussian import Gaussian as Gaussian
+    from streamfit.families.markov.chain import MarkovChain as MarkovChain
     from streamfit.families.multivariate import MultivariateGaussian as MultivariateGaussian
     from streamfit.families.poisson import Poisson as Poisson
     from streamfit.keyed import Keyed as Keyed
@@ -30,6 +31,7 @@ _MODULE_OF = {
     "Family": "families.family",
     "Gaussian": "families.gaussian",
     "Keyed": "keyed",
+    "MarkovChain": "families.markov.chain",
     "MismatchError": "errors",
     "MultivariateGaussian": "families.multivariate",
     "Param": "estimator",

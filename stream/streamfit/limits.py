@@ -3,6 +3,8 @@
 KEYS = 10_000_000
 LABELS = 2_000_000  # in one model, over all its keys
 MODEL_FIELDS = 256  # read by one model
+MARKOV_ORDER = 64
+LISTED_CHANCES = 1_000_000  # past this, a table with a prior lists only the cells it has counted
 STATE_BYTES = 4 * 2**30  # of one model, over all its keys
 REJECTS_KEPT = 10_000  # for each shard; later ones are still counted
 REJECT_CHARACTERS = 500  # of a rejected record's text

@@ -14,6 +14,7 @@ BUILT_IN = {
     "categorical": "families.categorical",
     "count": "families.categorical",
     "gaussian": "families.gaussian",
+    "markov": "families.markov.chain",
     "multivariate_gaussian": "families.multivariate",
     "poisson": "families.poisson",
 }

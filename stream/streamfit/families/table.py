@@ -107,12 +107,17 @@ def move(table: Floats, roomier: Floats) -> None:
 
 
 @helper(inline=False)
-def room_to_merge(table: Floats, other: Floats) -> int:
-    """The length that `table` needs to take the cells of `other` that it lacks."""
-    lacking = 0
+def lacking(table: Floats, other: Floats) -> int:
+    """How many cells of `other` are not in `table`."""
+    absent = 0
     for cell in range(used(other)):
-        lacking += _twin(table, other, cell, False) == ABSENT
-    return room(table, lacking)
+        absent += _twin(table, other, cell, False) == ABSENT
+    return absent
+
+
+@helper()
+def room_to_merge(table: Floats, other: Floats) -> int:
+    return room(table, lacking(table, other))
 
 
 @helper(inline=False)

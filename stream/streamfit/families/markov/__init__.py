@@ -1,0 +1,1 @@
+"""Markov chains, and what all sequence models share."""

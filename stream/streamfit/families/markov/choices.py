@@ -1,0 +1,61 @@
+"""The chance of a label given a context, from two cells of a count table.
+
+The children of `margin` are the labels, with their overall counts. Those of `given` are the labels
+that followed one context. `prior` is a pseudocount for each label in each context.
+"""
+
+import math
+
+from streamfit.arrays import Floats
+from streamfit.compiled.jit import helper
+from streamfit.families import table
+from streamfit.families.special import log_or_minus_infinity
+
+_EXACT_TAIL = 2048  # cells, up to which the tail is summed rather than bounded
+
+
+@helper(inline=False)
+def chance(
+    counts: Floats, margin: int, given: int, label: float, prior: float, predictive: bool
+) -> float:
+    """The fitted chance, which is NaN for a context with no counts and no prior.
+
+    The `predictive` chance has one more pseudocount. The labels share it by their overall counts,
+    as does "some new label", with a count of 1. So it is never 0 and never undefined.
+    """
+    known = table.find(counts, margin, label)
+    mass = 0.0 if known == table.ABSENT else prior
+    mass += table.count(counts, table.find(counts, given, label))
+    total = table.count(counts, given) + prior * table.children(counts, margin)
+    if predictive:
+        overall = 1.0 if known == table.ABSENT else table.count(counts, known)
+        return (mass + overall / (table.count(counts, margin) + 1)) / (total + 1)
+    return mass / total if total > 0 else math.nan
+
+
+@helper(inline=False)
+def log_tail(counts: Floats, margin: int, given: int, label: float, prior: float) -> float:
+    """The log of the predictive chance of a label that is no likelier than this one."""
+    own = chance(counts, margin, given, label, prior, True)
+    if table.used(counts) > _EXACT_TAIL:
+        return min(math.log((table.children(counts, margin) + 1) * own), 0.0)
+    new = 1 / (table.count(counts, margin) + 1)
+    new /= table.count(counts, given) + prior * table.children(counts, margin) + 1
+    tail = new if new <= own * (1 + 1e-12) else 0.0
+    for cell in range(table.used(counts)):
+        if table.parent_of(counts, cell) == margin:
+            other = chance(counts, margin, given, table.label_of(counts, cell), prior, True)
+            tail += other if other <= own else 0.0
+    return min(log_or_minus_infinity(tail), 0.0)
+
+
+def paths(counts: Floats, top: int, depth: int) -> tuple[list[tuple[int, ...]], list[float]]:
+    """The label codes down to each cell at this depth of a trie, and its count, unless it is 0."""
+    cells = table.cells(counts)
+    above: dict[int, tuple[int, ...]] = {top: ()}
+    parents, labels = cells[:, [table.PARENT, table.LABEL]].astype(int).T.tolist()
+    for cell, (parent, label) in enumerate(zip(parents, labels, strict=True)):
+        if parent in above:
+            above[cell] = (*above[parent], label)
+    found = [at for at, path in above.items() if len(path) == depth and cells[at, table.COUNT] > 0]
+    return [above[at] for at in found], cells[found, table.COUNT].tolist()
