@@ -12,7 +12,7 @@ import time
 import zipfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import IO, Any
 
 import pyarrow as pa
@@ -47,11 +47,11 @@ class Content(AbstractContextManager["Content"]):
             options.format is None and self._magic[:4] == _PARQUET and not self._magic.isalnum()
         )
         self.is_archive = self._magic.startswith((*_ARROW_CODECS, _XZ, _ZIP))
-        if self.is_parquet and not self.handle.seekable():
+        if self.is_parquet and file.on_web:
             self.handle.close()
             self.handle = file.open(seekable=True)
-        stored_as_is = self.is_parquet or (options.encoding == "utf-8" and not self.is_archive)
-        self.seekable = stored_as_is and self.handle.seekable()
+        is_stored_as_is = options.encoding == "utf-8" and not self.is_archive
+        self.seekable = self.is_parquet or (is_stored_as_is and not file.on_web)
         # A file that is followed may end in half a line, unless it is an archive.
         self.is_growing = options.follow and not self.is_archive
         self.head = self.read(0, HEAD_BYTES)
@@ -64,7 +64,11 @@ class Content(AbstractContextManager["Content"]):
 
     def share(self, position: int) -> float:
         """About how much of the stored file has been read, when the reading is at `position`."""
-        return min((position if self.seekable else self._stored_read) / max(self.file.size(), 1), 1)
+        return (position if self.seekable else self._stored_read) / max(self._stored_size, 1)
+
+    @cached_property
+    def _stored_size(self) -> int:
+        return self.file.size()
 
     def read(self, start: int, end: int) -> bytes:
         """The bytes in a range; fewer if the content ends sooner."""

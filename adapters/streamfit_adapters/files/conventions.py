@@ -18,6 +18,8 @@ from streamfit_adapters.files.options import FileOptions
 _OTHER_MARK = {".": ",", ",": "."}
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _DATE = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d\d)(?:,? +|T|$)"
+# Such as 20260131 or 20260131235959, which as epoch times would be in 1970 or 2612.
+_COMPACT = re.compile(r"^(19\d\d|20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?$")
 _WHOLE_FILE = ""  # stands for a field in `Conventions.decimals`
 
 
@@ -74,7 +76,7 @@ class Conventions:
         """Respell numbers and dates. `look_ahead` gives a field's text throughout the file."""
         for field, kind in fields.items():
             column = table[field]
-            if kind is Kind.LABEL or not is_text(column.type):
+            if kind is Kind.LABEL or not is_text(column.type) or not len(column):
                 continue
             text = _text(column)
             if kind is Kind.TIME:
@@ -113,6 +115,8 @@ class Conventions:
         if self._options.time_format:
             return _formatted_times(text, self._options.time_format)
         if not text.str.contains(_DATE).any():
+            if _COMPACT.match(text[0] or "") and text.str.contains(_COMPACT.pattern).all():
+                return text.str.replace(_COMPACT.pattern, "${1}-${2}-${3} ${4}")
             commas = self._mark(field) == ","  # epoch seconds have decimals too
             return _standard_numbers(text, ",") if commas else text
         day_first = self._options.day_first

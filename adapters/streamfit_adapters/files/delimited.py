@@ -136,10 +136,11 @@ class Delimited(Layout):
         return frame.slice(1) if is_tidied else frame
 
     def _bad_line(self, text: bytes, note: list[int]) -> BadLine:
+        found = "1 field" if note[VERDICT] == 1 else f"{note[VERDICT]} fields"
         reason = {
             scanning.STRAY_QUOTE: "a stray quote",
             scanning.CONTROL_CHARACTER: "a control character",
-        }.get(note[VERDICT], f"{note[VERDICT]} fields where the header has {self._kept}")
+        }.get(note[VERDICT], f"{found} where the header has {self._kept}")
         record = text[note[START] : note[END]][: 4 * limits.REJECT_CHARACTERS]
         return BadLine(note[LINE], reason, record.decode(errors="backslashreplace").rstrip())
 

@@ -17,7 +17,7 @@ _NUMBER = re.compile(r"[+-]?([.,]?\d[\d.,]*)(e[+-]?\d+)?", re.I)
 _TIME = re.compile(r"\d+[-/.:]\d+[-/.:]\d")
 # Each delimiter, with how many spaces separate aligned columns. The earlier wins a tie.
 _SEPARATORS = (("\t", 0), (";", 0), (",", 0), ("|", 0), (" ", 2), (" ", 1))
-_ALIGNED_CELL = {1: re.compile(r'"[^"]*"|\S+'), 2: re.compile(r'"[^"]*"|\S+(?:\s\S+)*')}
+_ALIGNED_CELL = {1: re.compile(r'"[^"]*"|\S+'), 2: re.compile(r'"[^"]*"(?!\s?\S)|\S+(?:\s\S+)*')}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import hashlib
 import logging
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -93,14 +93,19 @@ class Ledger:
                 original = holder
         return original
 
-    def heir(self, content: Content, files: Iterable[File]) -> File | None:
+    def heir(self, content: Content, files: Mapping[str, File]) -> File | None:
         """Where the content has gone that was counted under the name of this new file."""
         file, own = content.file, self._own(content.file)
         if own is None:
             return None
-        for other in (*file.siblings(), *files):
+        newer: list[str] = []
+        for other in (*file.siblings(), *files.values()):
             if other.path != file.path and not other.is_pipe and self._file_holds(other, own):
+                for name in newer:
+                    log.warning("%s may be a rotated log, and is not read; name it too", name)
                 return other
+            if other.path.startswith(file.path) and other.path not in files:
+                newer.append(other.name)
         size = own.details["bytes"]
         cause = "rewritten" if content.read(size - 1, size) else "truncated or rewritten"
         raise SourceError(

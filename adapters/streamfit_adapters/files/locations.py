@@ -9,6 +9,7 @@ import re
 import stat
 import sys
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ log = logging.getLogger("streamfit")
 _DATA_SUFFIXES = re.compile(
     r"\.(csv|tsv|psv|tab|txt|dat|log|jsonl?|ndjson|parquet|pq|xlsx)\b(?!.*\.(tmp|part|crc)$)", re.I
 )
+UNREADABLE = OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, pa.ArrowException
+_WEB = "http://", "https://"
 _URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]*=[^\s'\"]*")
 
 
@@ -39,11 +42,14 @@ class File:
     filesystem: Any = None
     is_pipe: bool = False
 
+    @property
+    def on_web(self) -> bool:
+        """Whether it is best read from its start: not every web server can send a range."""
+        return self.location.startswith(_WEB)
+
     def open(self, *, seekable: bool = False) -> IO[bytes]:
         if self.filesystem is not None:
-            # Not every web server can send a range, but each can send the whole.
-            streamed = not seekable and self.location.startswith(("http://", "https://"))
-            options = {"block_size": 0} if streamed else {}
+            options = {"block_size": 0} if self.on_web and not seekable else {}
             remote: IO[bytes] = self.filesystem.open(self.location, "rb", **options)
             return remote
         if self.location != "-":
@@ -108,9 +114,8 @@ def explained(name: str) -> Iterator[None]:
         ) from None
     except Exception as error:
         # Each remote file system has errors of its own, and they quote the URL.
-        expected = OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException
         foreign = "://" in name and not type(error).__module__.startswith("streamfit")
-        if not (isinstance(error, expected) or foreign):
+        if not (isinstance(error, UNREADABLE) or foreign):
             raise
         cause = getattr(error, "strerror", None) or without_secrets(str(error))
         if isinstance(error, FileNotFoundError):
@@ -144,7 +149,7 @@ def _expand_remote(url: str) -> list[File]:
 
     filesystem, location = url_to_fs(url)
     filesystem.invalidate_cache()
-    on_web = url.startswith(("http://", "https://"))
+    on_web = url.startswith(_WEB)
     if on_web:
         locations = [location]
     elif glob.has_magic(location):

@@ -121,7 +121,7 @@ class _Plan:
             if isinstance(span, File):
                 log.warning("skipped %s, which is a copy of %s", file.name, span.name)
                 return
-            if span is None and (heir := self._ledger.heir(content, self._files.values())):
+            if span is None and (heir := self._ledger.heir(content, self._files)):
                 yield from self._of(heir)
             if (reader := open_reader(content, self._options, span)) is None:
                 return

@@ -4,7 +4,7 @@ import logging
 import time
 import uuid
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import pyarrow as pa
@@ -15,7 +15,7 @@ from streamfit.run.source import Batch, Shards, Source, Span
 from streamfit_adapters.files.content import IDLE_SECONDS, Content, Pipe
 from streamfit_adapters.files.formats import open_reader
 from streamfit_adapters.files.ledger import Ledger
-from streamfit_adapters.files.locations import File, expand, explained, without_secrets
+from streamfit_adapters.files.locations import UNREADABLE, File, expand, explained, without_secrets
 from streamfit_adapters.files.options import FileOptions
 from streamfit_adapters.files.pieces import FilePiece, divide
 from streamfit_adapters.files.reader import Extent, Reader
@@ -23,6 +23,7 @@ from streamfit_adapters.files.reader import Extent, Reader
 log = logging.getLogger("streamfit")
 
 SHARD = "files"
+_PATIENCE_SECONDS = 10  # with a followed file that cannot be read, and does not change
 
 
 class FileSource(Source):
@@ -37,6 +38,8 @@ class FileSource(Source):
         self.endless = self._options.follow or any(file.is_pipe for file in self._files.values())
         self._pipes: dict[str, Pipe] = {}
         self._stamps: dict[str, str] = {}  # of each file, when it was last read to its end
+        self._failing: dict[tuple[str, str], float] = {}  # by path and stamp, since when
+        self._heirs: dict[str, File] = {}  # where each path's log was last rotated to
         self._done = self._total = 0
 
     def sample(self) -> Generator[pa.Table | None, None, None]:
@@ -45,7 +48,8 @@ class FileSource(Source):
                 if file.is_pipe:
                     table = yield from self._sample_pipe(file)
                 else:
-                    with explained(file.name), Content(file, self._options) as content:
+                    table = None
+                    with self._patiently(file), Content(file, self._options) as content:
                         reader = open_reader(content, self._options)
                         table = reader.sample() if reader else None
                 if table is not None:
@@ -106,15 +110,28 @@ class FileSource(Source):
     def _wait(self) -> Iterator[None]:
         yield None
         time.sleep(IDLE_SECONDS)
-        self._files = self._list()
+        # A writer goes on with a rotated log until it is told to open the new one.
+        self._files = {heir.path: heir for heir in self._heirs.values()} | self._list()
+
+    @contextmanager
+    def _patiently(self, file: File) -> Iterator[None]:
+        """Explain failures; but a followed file may be gone, or be an archive half written."""
+        with explained(file.name):
+            try:
+                yield
+            except UNREADABLE:
+                if not self._options.follow:
+                    raise
+                with suppress(FileNotFoundError):
+                    since = self._failing.setdefault((file.path, file.stamp()), time.monotonic())
+                    if time.monotonic() - since > _PATIENCE_SECONDS:
+                        raise
 
     def _read_file(
         self, file: File, fields: Mapping[str, Kind], ledger: Ledger
     ) -> Iterator[Batch | None]:
         done = self._done
-        # While files are followed, one may be rotated away at any moment.
-        vanished = (FileNotFoundError,) if self._options.follow else ()
-        with explained(file.name), suppress(*vanished):
+        with self._patiently(file):
             stamp = file.stamp() if self._options.follow else ""
             if self._stamps.get(file.path) == stamp:
                 return
@@ -123,7 +140,8 @@ class FileSource(Source):
                 if isinstance(span, File):
                     log.warning("skipped %s, which is a copy of %s", file.name, span.name)
                 else:
-                    if span is None and (heir := ledger.heir(content, self._files.values())):
+                    if span is None and (heir := ledger.heir(content, self._files)):
+                        self._heirs[file.path] = heir
                         self._stamps.pop(heir.path, None)
                         yield from self._read_file(heir, fields, ledger)
                     yield from self._read_content(content, span, fields, ledger)

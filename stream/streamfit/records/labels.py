@@ -31,7 +31,8 @@ def label_text(value: Any) -> str | None:
     if isinstance(value, float | np.floating):
         if np.isnan(value):
             return None
-        return str(int(value)) if float(value).is_integer() else str(value)
+        is_whole = float(value).is_integer()
+        return str(int(value)) if is_whole else np.format_float_positional(value)
     return value.isoformat() if isinstance(value, date) else str(value)
 
 

@@ -8,12 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamfit.arrays import Floats, Mask
+from streamfit.arrays import Codes, Floats, Mask
 
 # In a numeric field these mean "no value", in any letter case. As labels they stay labels.
-NO_NUMBER = ("", "-", "--", "?", ".", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "none", "null")
+NO_NUMBER = (
+    *("", "-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", "?", ".", "\\n"),
+    *("na", "n/a", "n.a.", "#n/a", "<na>", "nan", "-nan", "nat", "nil", "none", "null", "missing"),
+)
 _DECIMAL = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
 _TRUE, _FALSE = ("true", "t", "yes", "y", "on"), ("false", "f", "no", "n", "off")
+_MANY = 2000  # values, for which it pays to import a faster parser
 
 
 class Parsed(NamedTuple):
@@ -28,7 +32,8 @@ def parse_numbers(column: pa.Array, missing: Sequence[str] = ()) -> Parsed:
     values, bad = _from_typed(column) if is_numeric(column.type) else _from_text(column, missing)
     for token in missing:
         with suppress(ValueError):
-            stored = np.float32(token) if pa.types.is_float32(column.type) else float(token)
+            number = float(token.replace(",", "."))
+            stored = np.float32(number) if pa.types.is_float32(column.type) else number
             values = np.where(values == stored, np.nan, values)
     return Parsed(values, bad)
 
@@ -38,8 +43,8 @@ def parse_flags(column: pa.Array, missing: Sequence[str] = ()) -> Parsed:
     values, bad = parse_numbers(column, missing)
     if bad is None:
         return Parsed(values)
-    text = folded_text(column)
-    true, false = is_among(text, _TRUE), is_among(text, _FALSE)
+    words, rows = distinct_words(column)
+    true, false = is_among(words, _TRUE)[rows], is_among(words, _FALSE)[rows]
     bad, values = bad & ~true & ~false, np.where(bad & (true | false), true, values)
     return Parsed(values, bad if bad.any() else None)
 
@@ -72,6 +77,12 @@ def folded_text(column: pa.Array) -> pa.Array:
     return pc.ascii_lower(pc.utf8_trim_whitespace(plain_text(column))).fill_null("")
 
 
+def distinct_words(column: pa.Array) -> tuple[pa.Array, Codes]:
+    """A column's distinct values as folded text, and which of them each row has."""
+    encoded = plain_text(column).dictionary_encode(null_encoding="encode")
+    return folded_text(encoded.dictionary), encoded.indices.to_numpy()
+
+
 def is_among(text: pa.Array, words: Sequence[str]) -> Mask:
     return np.asarray(pc.is_in(text, pa.array(words, text.type)))
 
@@ -83,10 +94,23 @@ def _from_typed(column: pa.Array) -> Parsed:
 
 
 def _from_text(column: pa.Array, missing: Sequence[str]) -> Parsed:
-    text = folded_text(column)
-    absent = is_among(text, [*NO_NUMBER, *(token.strip().lower() for token in missing)])
-    readable = np.asarray(pc.match_substring_regex(text, _DECIMAL)) & ~absent
-    values = np.full(len(text), np.nan)
-    values[readable] = text.filter(readable).cast(pa.float64()).to_numpy()
-    bad = ~readable & ~absent
+    values, bad = _plain_numbers(column), np.zeros(len(column), bool)
+    if len(rest := np.flatnonzero(~np.isfinite(values))):
+        words, rows = distinct_words(plain_text(column).take(rest))
+        absent = is_among(words, [*NO_NUMBER, *(token.strip().lower() for token in missing)])
+        words = pc.replace_substring(words, "\N{MINUS SIGN}", "-")
+        readable = np.asarray(pc.match_substring_regex(words, _DECIMAL)) & ~absent
+        numbers = np.full(len(words), np.nan)
+        numbers[readable] = words.filter(readable).cast(pa.float64()).to_numpy()
+        values[rest], bad[rest] = numbers[rows], (~readable & ~absent)[rows]
     return Parsed(values, bad if bad.any() else None)
+
+
+def _plain_numbers(column: pa.Array) -> Floats:
+    """The numbers that are plainly written, if there are many; NaN for all else."""
+    if len(column) < _MANY or not is_text(column.type):
+        return np.full(len(column), np.nan)
+    import polars as pl  # unlike Arrow's, its cast does not give up at the first word
+
+    text = pl.Series(plain_text(column) if pa.types.is_dictionary(column.type) else column)
+    return text.cast(pl.Float64, strict=False).to_numpy(writable=True)

@@ -9,36 +9,31 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from streamfit.arrays import Floats
 from streamfit.errors import BadRecordError, UsageError
+from streamfit.records.dates import written_seconds
 from streamfit.records.numbers import Parsed, is_numeric, parse_numbers, plain_text
 
 # Epoch seconds reach 1e11 in the year 5138, so a larger number is in a finer unit.
 LATEST_SECONDS = 1e11
+_PROBE = 32
 _UNITS = {"ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 _TERM = re.compile(r"(\d+(?:\.\d+)?) ?(ms|min|s|m|h|d|w) ?")
 
 
 def parse_times(column: pa.Array, missing: Sequence[str] = ()) -> Parsed:
-    """Read timestamps, ISO 8601 text, and epoch seconds, milli-, micro- or nanoseconds."""
+    """Read timestamps, dates in text, and epoch seconds, milli-, micro- or nanoseconds."""
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("ms"))
     if pa.types.is_timestamp(column.type):
         per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[column.type.unit]
         return Parsed(parse_numbers(column.cast(pa.int64())).values / per_second)
-    if not is_numeric(column.type):
-        column = plain_text(column)
-        for zone in (None, "UTC"):  # a whole column in one ISO form is the usual case
-            with suppress(pa.ArrowInvalid):
-                return parse_times(column.cast(pa.timestamp("us", zone)))
-    numbers, not_numbers = parse_numbers(column, missing)
-    seconds = _epoch_seconds(numbers)
-    if not_numbers is not None:
-        texts = pc.utf8_trim_whitespace(column.filter(not_numbers)).dictionary_encode()
-        distinct = np.array([_iso_seconds(text) for text in texts.dictionary.to_pylist()])
-        seconds[not_numbers] = distinct[texts.indices.to_numpy()]
+    seconds = (
+        _epoch_seconds(parse_numbers(column, missing).values)
+        if is_numeric(column.type)
+        else _from_text(plain_text(column), missing)
+    )
     bad = np.abs(seconds) >= LATEST_SECONDS
     return Parsed(np.where(bad, np.nan, seconds), bad) if bad.any() else Parsed(seconds)
 
@@ -92,9 +87,24 @@ def _epoch_seconds(numbers: Floats) -> Floats:
     return numbers / per_second
 
 
-def _iso_seconds(text: str) -> float:
-    """Infinite where the text is not a time."""
-    try:
-        return seconds_of(datetime.fromisoformat(text.upper().removesuffix(" UTC")))
-    except ValueError:
-        return math.inf
+def _from_text(text: pa.Array, missing: Sequence[str]) -> Floats:
+    """Seconds; infinite where the text is not a time."""
+    if _from_iso(text[:_PROBE]) is not None:  # a whole column in one ISO form is the usual case
+        if (seconds := _from_iso(text)) is not None:
+            return seconds
+        if len(text) > _PROBE**2:  # let only the neighbours of an odd value take the slow way
+            step = len(text) // _PROBE
+            parts = (text[start : start + step] for start in range(0, len(text), step))
+            return np.concatenate([_from_text(part, missing) for part in parts])
+    numbers, not_numbers = parse_numbers(text, missing)
+    seconds = _epoch_seconds(numbers)
+    if not_numbers is not None:
+        seconds[not_numbers] = written_seconds(text.filter(not_numbers))
+    return seconds
+
+
+def _from_iso(text: pa.Array) -> Floats | None:
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            return parse_times(text.cast(pa.timestamp("us", zone))).values
+    return None
