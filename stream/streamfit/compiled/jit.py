@@ -59,6 +59,11 @@ def helper(
     return cast(Callable[[Function], Function], register_jitable(forceinline=inlined, **options))
 
 
+def view(function: Function) -> Function:
+    """A helper that returns a `segment` of its argument, which needs no reference counting."""
+    return cast(Function, register_jitable(forceinline=True, **compile_options(True))(function))
+
+
 @dataclass_transform(frozen_default=True, eq_default=False)
 class Compilable:
     """A frozen dataclass whose methods compiled code can call, nested to any depth.

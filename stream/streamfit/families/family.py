@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from streamfit.arrays import Codes, Floats
 from streamfit.compiled.jit import Compilable, helper
+from streamfit.errors import UsageError
 from streamfit.records.kinds import Kind
 
 if TYPE_CHECKING:
@@ -200,6 +201,10 @@ class Family(Compilable):
         Unless rows grow, `row[i]` may be a vector over keys, and so is each result's last axis.
         """
         raise NotImplementedError
+
+    def draw(self, row: Floats, size: int, rng: np.random.Generator) -> Floats:
+        """Records from a settled row's distribution, so that mixtures of it can be sampled."""
+        raise UsageError(f"{type(self).__name__} cannot be sampled: it has no `draw` method")
 
     def param_types(self) -> dict[str, pa.DataType]:
         """The Arrow types of the parameters that are not numbers or nested lists of numbers."""

@@ -39,12 +39,12 @@ class MultivariateFamily(Family):
     def add(self, row: Floats, x: Floats, weight: float) -> None:
         no_offset = scratch(self.d)
         no_offset.fill(0.0)
-        _absorb(row, weight, x, no_offset)
+        absorb(row, weight, x, no_offset)
 
     def merge(self, row: Floats, other: Floats) -> None:
         d, at = self.d, ORIGIN + 2 * self.d
         if other[WEIGHT] > 0:
-            _absorb(row, other[WEIGHT], other[ORIGIN : ORIGIN + d], other[ORIGIN + d : at])
+            absorb(row, other[WEIGHT], other[ORIGIN : ORIGIN + d], other[ORIGIN + d : at])
         for i in range(at, at + triangle(d)):
             row[i] += other[i]
 
@@ -128,7 +128,7 @@ class MultivariateFamily(Family):
 
 
 @helper(checked=False)
-def _absorb(row: Floats, weight: float, origin: Floats, offset: Floats) -> None:
+def absorb(row: Floats, weight: float, origin: Floats, offset: Floats) -> None:
     """Take in a group of records, all but its own scatter."""
     d, before = len(offset), row[WEIGHT]
     my_origin, my_offset = segment(row, ORIGIN, d), segment(row, ORIGIN + d, d)
@@ -152,7 +152,7 @@ def _multiply(numbers: Floats, factor: float) -> None:
 
 
 @helper(simd=True)
-def _centre(values: Floats, centre: float) -> float:
+def centre_on(values: Floats, centre: float) -> float:
     """Subtract `centre` in place, and return the mean of what is left."""
     total = 0.0
     for i in range(len(values)):
@@ -162,7 +162,7 @@ def _centre(values: Floats, centre: float) -> float:
 
 
 @helper(simd=True)
-def _dot(a: Floats, b: Floats) -> float:
+def dot(a: Floats, b: Floats) -> float:
     total = 0.0
     for i in range(len(a)):
         total += a[i] * b[i]
@@ -180,13 +180,13 @@ def _summarise(records: Floats, row: Floats, block: Floats) -> bool:
             field, rows = segment(block, i * _BLOCK, count), segment(records, start * d, count * d)
             for record in range(count):
                 field[record] = rows[np.uint64(record * d + i)]  # unsigned: no test for negatives
-            offset[i] = _centre(field, origin[i])
-            if not math.isfinite(_centre(field, offset[i])):
+            offset[i] = centre_on(field, origin[i])
+            if not math.isfinite(centre_on(field, offset[i])):
                 return False
             for j in range(i + 1):
-                scatter = _dot(field, segment(block, j * _BLOCK, count))
+                scatter = dot(field, segment(block, j * _BLOCK, count))
                 row[ORIGIN + 2 * d + triangle(i) + j] += scatter
-        _absorb(row, float(count), origin, offset)
+        absorb(row, float(count), origin, offset)
     return True
 
 

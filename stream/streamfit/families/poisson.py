@@ -69,6 +69,9 @@ class PoissonFamily(Family):
     def domain(self) -> str:
         return "a whole number of 0 or more"
 
+    def draw(self, row: Floats, size: int, rng: np.random.Generator) -> Floats:
+        return rng.poisson(self.fitted_rate(row), size).astype(float)
+
     def params(self, row: Floats, names: Names) -> dict[str, Any]:
         alpha, beta = self.posterior(row)
         mle = row[TOTAL] / row[WEIGHT]

@@ -1,0 +1,10 @@
+"""The components of a mixture, which are also the emissions of a hidden Markov model.
+
+protocol    `Components`, the contract; read this first
+choice      the `Components` for a `family=` option
+gaussian    full or diagonal Gaussians; their inner loops are in `normal`
+labels      categoricals, one for each field
+generic     any family of fixed width, such as the Poisson or a user's own
+starts      the spread of the fields, and parameters from which to start EM
+steps       the E-step, `log_densities` for Python, and the matching of components
+"""

@@ -1,0 +1,161 @@
+"""Gaussian components, with full or diagonal covariances."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamfit.arrays import Floats
+from streamfit.compiled.jit import helper
+from streamfit.compiled.memory import scratch
+from streamfit.errors import UsageError
+from streamfit.families.components import normal
+from streamfit.families.components.normal import COVARIANCE, MEAN, part
+from streamfit.families.components.protocol import (
+    KNOWN,
+    Components,
+    given,
+    log_sum,
+    maximise,
+    row_of,
+)
+from streamfit.families.family import WEIGHT, Names
+from streamfit.families.multivariate import ORIGIN, MultivariateFamily
+from streamfit.families.special import log_student, log_student_tail
+from streamfit.families.triangles import square, triangle
+
+LARGEST = 1e140  # whose square, summed over a stream, is still a float
+_SURE = 1e7  # the weight past which a Student t is a Gaussian
+
+
+class GaussianComponents(Components):
+    """A missing value is integrated out of densities, and learned as its expectation."""
+
+    diagonal: bool
+    moments: MultivariateFamily
+
+    def log_densities(self, params: Floats, records: Floats, out: Floats) -> None:
+        normal.log_densities(params, records, self.d, self.diagonal, out)
+
+    def accumulate(self, params: Floats, records: Floats, shares: Floats, stats: Floats) -> None:
+        for j in range(len(params)):
+            normal.accumulate(params[j], records, shares[j], self.d, self.diagonal, stats[j])
+
+    def maximise(self, stats: Floats, spread: Floats, params: Floats) -> None:
+        for j in range(len(params)):
+            normal.maximise(stats[j], spread, self.diagonal, params[j])
+
+    def prime(self, records: Floats, shares: Floats, spread: Floats, params: Floats) -> None:
+        for j in range(len(params)):
+            normal.prime(records, shares[j], spread, params[j])
+
+    def merge(self, row: Floats, other: Floats) -> None:
+        self.moments.merge(row, other)
+
+    def scale(self, row: Floats, factor: float) -> None:
+        self.moments.scale(row, factor)
+
+    def accepts(self, x: Floats) -> bool:
+        huge = False
+        for i in range(self.d):
+            huge |= abs(x[i]) > LARGEST
+        return not huge
+
+    def logpdf(self, row: Floats, x: Floats) -> float:
+        return normal.logpdf(row, x, self.d)
+
+    def log_predictive(self, row: Floats, x: Floats) -> float:
+        squared, log_det, present, freedom = _student(row, x, self.d, self.diagonal)
+        return log_student(squared, freedom, present) - log_det / 2
+
+    def log_tail(self, params: Floats, log_weights: Floats, x: Floats) -> float:
+        return _log_tail(params, log_weights, x, self.d, self.diagonal)
+
+    def blame(self, row: Floats, x: Floats) -> int:
+        worst, most, covariance = 0, 0.0, part(row, self.d, COVARIANCE)
+        for i in range(self.d):
+            squared = (x[i] - row[MEAN + i]) ** 2 / covariance[triangle(i) + i]
+            if squared > most:
+                worst, most = i, squared
+        return worst
+
+    @property
+    def domain(self) -> str:
+        return f"a number between -{LARGEST:g} and {LARGEST:g}"
+
+    def widths(self, labels: int = 0) -> tuple[int, int]:
+        return ORIGIN + 2 * self.d + triangle(self.d), MEAN + self.d + 3 * triangle(self.d)
+
+    def free_parameters(self, params: Floats) -> int:
+        return self.d + (self.d if self.diagonal else triangle(self.d))
+
+    def means_and_covs(self, params: Floats) -> tuple[Floats, Floats]:
+        """[k, d] and [k, d, d]."""
+        covs = square(params[:, MEAN + self.d :].T, self.d).transpose(2, 0, 1)
+        return params[:, MEAN : MEAN + self.d], covs
+
+    def named(self, params: Floats, spread: Floats, names: Names) -> dict[str, Any]:
+        (means, covs), seen = self.means_and_covs(params), np.where(spread > 0, 1, np.nan)
+        return {"means": means * seen, "covs": covs * seen * seen[:, None]}
+
+    def from_named(self, named: dict[str, Any], labels: Sequence[str]) -> Floats:
+        """`covs` is [k][d][d], or the variances: [k][d], or [k] for one field."""
+        d, (means, covs) = self.d, given(named, "means", "covs")
+        try:
+            means = np.array(means, float).reshape(len(means), d)
+            covs = np.array(covs, float).reshape(len(means), d, -1)
+            covs = covs * np.eye(d) if covs.shape[2] == 1 or self.diagonal else covs
+            valid = np.isfinite(means).all() and np.allclose(covs, covs.transpose(0, 2, 1))
+            valid = valid and np.isfinite(np.linalg.cholesky(covs)).all()
+        except (TypeError, ValueError):
+            valid = np.False_
+        if not valid:
+            raise UsageError(
+                f"means must be [k][{d}], and covs [k][{d}][{d}], symmetric and positive definite"
+            )
+        stats, params = (np.zeros((len(means), width)) for width in self.widths())
+        stats[:, WEIGHT], stats[:, ORIGIN : ORIGIN + d] = KNOWN, means
+        stats[:, ORIGIN + 2 * d :] = KNOWN * covs[:, *np.tril_indices(d)]
+        maximise(self.packed, stats, 1e-4 * np.sqrt(np.einsum("kii->ki", covs).min(axis=0)), params)
+        return params
+
+    def sample(self, params: Floats, chosen: Any, rng: np.random.Generator) -> Floats:
+        records = rng.standard_normal((len(chosen), self.d))
+        for j, (mean, cov) in enumerate(zip(*self.means_and_covs(params), strict=True)):
+            records[chosen == j] = mean + records[chosen == j] @ np.linalg.cholesky(cov).T
+        return records
+
+
+def gaussian_components(d: int, diagonal: bool = False) -> GaussianComponents:
+    return GaussianComponents(d, diagonal, MultivariateFamily(d, np.zeros(0), -1.0))
+
+
+@helper(inline=False)
+def _student(row: Floats, x: Floats, d: int, diagonal: bool) -> tuple[float, float, int, float]:
+    """As `distance`, under the Student t predictive of the reference prior; and its freedom."""
+    squared, log_det, present = normal.distance(row, x, d)
+    weight = min(row[WEIGHT], _SURE)
+    freedom = max(weight - (1 if diagonal else d), 1.0)
+    inflation = (weight + 1) / freedom
+    return squared / inflation, log_det + present * math.log(inflation), present, freedom
+
+
+@helper(inline=False)
+def _log_tail(params: Floats, log_weights: Floats, x: Floats, d: int, diagonal: bool) -> float:
+    """Σⱼ wⱼ P(wⱼ fⱼ(X) ≤ level) for X from component j, where level = maxⱼ wⱼ fⱼ(x)."""
+    k, level, present = len(log_weights), -math.inf, 0
+    peaks, freedoms = scratch(k), scratch(k)
+    for j in range(k):
+        squared, log_det, present, freedoms[j] = _student(row_of(params, j, k), x, d, diagonal)
+        peaks[j] = log_weights[j] + log_student(0.0, freedoms[j], present) - log_det / 2
+        fall = (freedoms[j] + present) / 2 * math.log1p(squared / freedoms[j])
+        level = max(level, peaks[j] - fall)
+    if present == 0:
+        return math.nan
+    for j in range(k):
+        fall, peaks[j] = peaks[j] - level, log_weights[j]
+        if fall > 0:
+            squared = freedoms[j] * math.expm1(min(2 * fall / (freedoms[j] + present), 600.0))
+            peaks[j] += log_student_tail(squared, freedoms[j], present)
+    return min(log_sum(peaks), 0.0)

@@ -1,0 +1,106 @@
+"""From log-densities to shares, log-densities for Python, and the matching of components."""
+
+import math
+
+import numpy as np
+
+from streamfit.arrays import Floats, Ints
+from streamfit.compiled.jit import helper, kernel
+from streamfit.compiled.memory import scratch
+from streamfit.families.components.protocol import Components
+
+_NEGLIGIBLE = -24.0  # a component this far behind the best gets no share, and so costs no work
+_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
+
+
+@helper()
+def exp_of_negative(x: float) -> float:
+    """eˣ for x ≤ 0 to 13 digits, and 0 below −300, in a form that vectorises: (e^(x/512))^512."""
+    small, value = (x if x > -300 else -300.0) / 512, 0.0
+    for coefficient in _SERIES:
+        value = value * small + coefficient
+    for _ in range(9):
+        value *= value
+    return value if x > -300 else 0.0
+
+
+@helper(simd=True)
+def to_shares(logs: Floats, log_weights: Floats, weights: Floats) -> float:
+    """Turn log-densities [k, n] into a mixture's shares, and return its weighted log-likelihood.
+
+    A record that is impossible in every component is shared equally. Keep n to a few thousand.
+    """
+    k, n = logs.shape
+    best, totals, log_likelihood = scratch(n), scratch(n), 0.0
+    best.fill(-1e30)
+    totals.fill(0.0)
+    for j in range(k):
+        line, log_weight = logs[j], log_weights[j]
+        for t in range(n):
+            joint = line[t] + log_weight
+            joint = joint if joint > -1e30 else -1e30
+            line[t], best[t] = joint, joint if joint > best[t] else best[t]
+    for j in range(k):
+        line = logs[j]
+        for t in range(n):
+            behind = line[t] - best[t]
+            share = exp_of_negative(behind if behind > _NEGLIGIBLE else -300.0)
+            line[t], totals[t] = share, totals[t] + share
+    for t in range(n):
+        log_likelihood += weights[t] * (best[t] + _log_of_total(totals[t]))
+        totals[t] = weights[t] / totals[t]
+    for j in range(k):
+        line = logs[j]
+        for t in range(n):
+            line[t] *= totals[t]
+    return log_likelihood
+
+
+@helper()
+def _log_of_total(total: float) -> float:
+    """log x for 1 ≤ x ≤ 1024, in a form that vectorises: halvings, then the series of atanh."""
+    halvings = 0.0
+    for step, power in ((32.0, 5.0), (8.0, 3.0), (2.0, 1.0), (2.0, 1.0)):
+        large = total >= step * 0.7
+        total, halvings = total * (1 / step if large else 1.0), halvings + (power if large else 0.0)
+    z, series = (total - 1) / (total + 1), 0.0
+    for odd in (17.0, 15.0, 13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0):
+        series = series * (z * z) + 1 / odd
+    return 2 * z * series + halvings * math.log(2)
+
+
+@kernel()
+def _log_densities(components: Components, params: Floats, records: Floats, out: Floats) -> None:
+    components.log_densities(params, records, out)
+
+
+def log_densities(components: Components, params: Floats, records: Floats) -> Floats:
+    """[k, n], for Python."""
+    out = np.empty((len(params), len(records)))
+    _log_densities(
+        components.packed, np.array(params, order="C"), np.array(records, order="C"), out
+    )
+    return out
+
+
+def distances(components: Components, params: Floats, others: Floats, records: Floats) -> Floats:
+    """The Bhattacharyya distance [i, j] from `params[i]` to `others[j]`.
+
+    It is estimated on records, which should cover both, so it needs only log-densities.
+    """
+    logs = np.vstack([log_densities(components, rows, records) for rows in (params, others)])
+    roots = np.maximum(logs - np.maximum(logs.max(axis=0), -1e300), -600) / 2
+    roots = np.exp(roots - roots.max(axis=1, keepdims=True))
+    roots /= np.linalg.norm(roots, axis=1, keepdims=True)
+    return np.asarray(-np.log(roots[: len(params)] @ roots[len(params) :].T))
+
+
+def matching(components: Components, params: Floats, others: Floats, records: Floats) -> Ints:
+    """The order in which `others[order]` lines up with `params`."""
+    costs = distances(components, params, others, records)
+    nearest = costs.argmin(axis=1)
+    if len(set(nearest.tolist())) == len(nearest):
+        return np.asarray(nearest)
+    from scipy.optimize import linear_sum_assignment
+
+    return np.asarray(linear_sum_assignment(-np.exp(-costs) + 1e-6 * costs)[1], np.int64)
