@@ -18,6 +18,11 @@ if TYPE_CHECKING:
     from streamfit.families.multivariate import MultivariateGaussian as MultivariateGaussian
     from streamfit.families.poisson import Poisson as Poisson
     from streamfit.keyed import Keyed as Keyed
+    from streamfit.result import Fit as Fit
+    from streamfit.run.api import fit as fit
+    from streamfit.snapshots.api import load as load
+    from streamfit.snapshots.api import merge as merge
+    from streamfit.snapshots.api import save as save
 
 __version__ = "0.1.0"
 
@@ -29,6 +34,7 @@ _MODULE_OF = {
     "Counts": "families.categorical",
     "Estimator": "estimator",
     "Family": "families.family",
+    "Fit": "result",
     "Gaussian": "families.gaussian",
     "Keyed": "keyed",
     "MarkovChain": "families.markov.chain",
@@ -37,6 +43,10 @@ _MODULE_OF = {
     "Param": "estimator",
     "Poisson": "families.poisson",
     "StreamfitError": "errors",
+    "fit": "run.api",
+    "load": "snapshots.api",
+    "merge": "snapshots.api",
+    "save": "snapshots.api",
 }
 __all__ = [*_MODULE_OF]
 

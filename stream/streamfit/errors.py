@@ -32,6 +32,10 @@ class DamagedSnapshotError(SnapshotError):
     """A snapshot whose bytes are not the ones that were written."""
 
 
+class StoppedError(StreamfitError):
+    """A run that a signal stopped before the end of a finite source."""
+
+
 class LimitError(StreamfitError):
     """Input past one of the limits in `streamfit.limits`."""
 

@@ -104,7 +104,9 @@ class Estimator:
         """Learn, in place, what `other` has learned; `consecutive` if its records came next."""
         self._match(other)
         if not other._state.is_open:
-            self._state.merge(other._state.take([other._slot]), self._slots(), consecutive)
+            row = other._state.take([other._slot])
+            self._state.check_order(row, self._slots(), consecutive)
+            self._state.merge(row, self._slots(), consecutive)
         return self
 
     def scale(self, factor: float) -> Self:
@@ -135,6 +137,11 @@ class Estimator:
     @property
     def fields(self) -> tuple[str, ...] | None:
         return self._state.fields
+
+    @property
+    def plain(self) -> "Estimator":
+        """The kind of model that this is, with any forgetting taken off."""
+        return self
 
     def params(self) -> dict[str, Any]:
         """The fitted parameters by name; NaN where they are undefined."""

@@ -98,7 +98,9 @@ class Keyed(Mapping[Any, Model], Generic[Model]):
             if not self and self.by == (UNNAMED,):
                 self._index = KeyIndex(other.by)
             check_same_key(self.by, other.by)
-            slots = self._index.slots(other._index.columns())
+            keys = other._index.columns()
+            self.state.check_order(other.state, self._index.slots(keys, learn=False), consecutive)
+            slots = self._index.slots(keys)
             self.state.merge(other.state, slots, consecutive)
         return self
 

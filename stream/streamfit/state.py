@@ -10,7 +10,7 @@ from streamfit import limits
 from streamfit.arrays import Codes, Floats, Ints, frozen, grown
 from streamfit.compiled import loops, one_record
 from streamfit.compiled.loops import DONE, Rows
-from streamfit.errors import LimitError
+from streamfit.errors import LimitError, MismatchError
 from streamfit.families.family import DIGEST, WEIGHT, Family, Names
 from streamfit.records.single import one_record_caller
 from streamfit.records.vocabulary import Vocabulary
@@ -75,7 +75,7 @@ class State:
         return self.rows.missing[: self.count]
 
     def weights(self) -> Floats:
-        """Each row's total weight, if the state is settled."""
+        """Each row's total weight."""
         return self.rows.heap[self.rows.starts[: self.count] + WEIGHT]
 
     def matrix(self) -> Floats:
@@ -155,6 +155,17 @@ class State:
         else:
             self._merge_rows(slots, other.rows, consecutive)
         np.add.at(self.rows.missing, slots, other.missing)
+
+    def check_order(self, other: "State", slots: Codes, consecutive: bool) -> None:
+        """Refuse a merge that needs to know which records came first. A new key's slot is < 0."""
+        if self.family.needs_order and not consecutive:
+            shared = slots >= 0
+            if ((self.weights()[slots[shared]] > 0) & (other.weights()[shared] > 0)).any():
+                raise MismatchError(
+                    "forgetting by record count merges only separate keys or consecutive shards, "
+                    "since nothing says which records are the latest; forget by time instead, "
+                    "with --time and a duration"
+                )
 
     def scale(self, slots: Codes, factor: float) -> None:
         loops.scale(self.family.packed, self.rows, frozen(slots), float(factor))

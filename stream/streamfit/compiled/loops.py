@@ -13,6 +13,7 @@ from streamfit.compiled.memory import segment
 from streamfit.families.family import DIGEST, Family, copy, has_gap
 
 DONE = 0
+SURPRISE, LOG_TAIL, BLAME, COMPONENT = 0, 1, 2, 3  # the scores of a record
 
 
 class Rows(NamedTuple):
@@ -70,6 +71,36 @@ def add(
     for i in range(first, count):
         slot, weight = slots[min(i, len(slots) - 1)], weights[min(i, len(weights) - 1)]
         room = add_record(family, rows, slot, segment(records, i * columns, columns), weight)
+        if room != DONE:
+            return i, room
+    return count, DONE
+
+
+@kernel(checked=False)
+def score_and_add(
+    family: Family,
+    rows: Rows,
+    slots: Codes,
+    records: Floats,
+    weights: Floats,
+    scores: Floats,
+    scored: Ints,
+    first: int,
+) -> tuple[int, int]:
+    """`add`, scoring each record first. `scored[0]` counts the records that have their scores."""
+    count, columns = records.shape
+    for i in range(first, count):
+        slot, weight = slots[min(i, len(slots) - 1)], weights[min(i, len(weights) - 1)]
+        x = segment(records, i * columns, columns)
+        if i == scored[0]:
+            row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
+            scores[SURPRISE, i], scores[LOG_TAIL, i] = (
+                family.surprise(row, x),
+                family.log_tail(row, x),
+            )
+            scores[BLAME, i], scores[COMPONENT, i] = family.blame(row, x), family.component(row, x)
+            scored[0] += 1
+        room = add_record(family, rows, slot, x, weight)
         if room != DONE:
             return i, room
     return count, DONE

@@ -138,6 +138,11 @@ class Family(Compilable):
         return False
 
     @property
+    def needs_order(self) -> bool:
+        """Whether two rows can be joined, but not merged."""
+        return False
+
+    @property
     def grows(self) -> bool:
         """Whether rows can outgrow `width`."""
         return False

@@ -1,0 +1,3 @@
+from streamfit_adapters.cli import main
+
+main()

@@ -1,0 +1,127 @@
+"""`streamfit fit`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from streamfit.errors import UsageError
+from streamfit_adapters.cli import options as shared
+from streamfit_adapters.cli.options import Text, Texts, option
+
+log = logging.getLogger("streamfit")
+
+_MODELS, _TIME, _STATE = "Models and fields", "Time", "State and output"
+
+
+def fit(
+    context: typer.Context,
+    sources: shared.Sources,
+    models: Annotated[
+        Texts,
+        option(
+            "Such as 'gaussian(temperature)'; repeatable. By default, one for each suitable field.",
+            "--model",
+            "-m",
+            value="SPEC",
+            group=_MODELS,
+        ),
+    ] = None,
+    by: Annotated[
+        Texts, option("One model for each value; repeatable.", value="FIELD", group=_MODELS)
+    ] = None,
+    weight: Annotated[Text, option("Each record's weight.", value="FIELD", group=_MODELS)] = None,
+    sequence: Annotated[
+        Text, option("An id whose change starts a new sequence.", value="FIELD", group=_MODELS)
+    ] = None,
+    missing: Annotated[
+        Texts, option("Another spelling of no value; repeatable.", value="TOKEN", group=_MODELS)
+    ] = None,
+    strict: Annotated[
+        bool, option("Stop at the first bad record.", "--strict", group=_MODELS)
+    ] = False,
+    time: Annotated[Text, option("Each record's event time.", value="FIELD", group=_TIME)] = None,
+    half_life: Annotated[
+        Text, option("Fade old records: 6h, or 1000 records.", value="SPAN", group=_TIME)
+    ] = None,
+    window: Annotated[
+        Text, option("Keep only the latest: 1h, or 1000 records.", value="SPAN", group=_TIME)
+    ] = None,
+    expire: Annotated[
+        Text, option("Forget keys that are idle this long.", value="SPAN", group=_TIME)
+    ] = None,
+    every: Annotated[
+        Text, option("Keep a snapshot each 1h, or 100000 records.", value="SPAN", group=_TIME)
+    ] = None,
+    lateness: Annotated[
+        Text, option("How long a period waits for late records.", value="SPAN", group=_TIME)
+    ] = None,
+    keep: Annotated[
+        int | None, option("Keep only the newest periodic snapshots.", value="N", group=_TIME)
+    ] = None,
+    state: Annotated[
+        Text, option("Checkpoint here, and continue from here.", value="DIR", group=_STATE)
+    ] = None,
+    checkpoint_seconds: Annotated[
+        float | None,
+        option("The least time between checkpoints; 5 by default.", value="S", group=_STATE),
+    ] = None,
+    output: Annotated[
+        Text, option("Also write a snapshot.", "--output", "-o", value="SNAPSHOT", group=_STATE)
+    ] = None,
+    scores: Annotated[
+        Text,
+        option(
+            "Write each record's score, from before it is learned.", value="PATH|URL", group=_STATE
+        ),
+    ] = None,
+    threshold: shared.Threshold = None,
+    as_json: shared.AsJson = False,
+    follow: shared.Follow = False,
+    format: shared.Format = None,
+    delimiter: shared.Delimiter = None,
+    decimal: shared.Decimal = None,
+    day_first: shared.DayFirst = None,
+    time_format: shared.TimeFormat = None,
+    encoding: shared.Encoding = None,
+    sheet: shared.Sheet = None,
+    skip_lines: shared.SkipLines = None,
+    header: shared.Header = None,
+) -> None:
+    """Learn models from files or Kafka, each record once."""
+    from streamfit.run.api import run_fit
+    from streamfit.snapshots.folder import StateFolder
+    from streamfit_adapters.cli.display import print_snapshot
+    from streamfit_adapters.cli.progress import progress_views
+
+    refuse_overwriting(sources, output, scores)
+    options = given(context, but=("sources", "output", "as_json"))
+    snapshot = run_fit(sources, observers=progress_views(), **options)
+    if output:
+        snapshot.write(output)
+    if scores != "-":
+        print_snapshot(snapshot, as_json)
+    if rejected := snapshot.header.tally.rejected:
+        kept = f"see {StateFolder(state).rejects_file('*')}" if state else "--state keeps them"
+        log.warning("%s bad record(s) rejected; %s", f"{rejected:,}", kept)
+    if late := snapshot.header.tally.late:
+        log.info(
+            "%s record(s) came after their period closed, and are only in the totals", f"{late:,}"
+        )
+
+
+def given(context: typer.Context, but: tuple[str, ...]) -> dict[str, Any]:
+    """The options that were typed. They have the names of the Python call's arguments."""
+    return {
+        name: value
+        for name, value in context.params.items()
+        if name not in but and getattr(context.get_parameter_source(name), "name", "") != "DEFAULT"
+    }
+
+
+def refuse_overwriting(sources: list[str], *outputs: str | None) -> None:
+    for output in (Path(name) for name in outputs if name and Path(name).is_file()):
+        for source in sources:
+            if (Path(source).is_file() and output.samefile(source)) or output.match(source):
+                raise UsageError(f"{output} is an input, and would be overwritten")

@@ -1,0 +1,72 @@
+"""The commands that read snapshots: `show`, `merge` and `export`."""
+
+import logging
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Annotated
+
+from streamfit_adapters.cli.options import AsJson, Key, Stored, Text, argument, option
+
+log = logging.getLogger("streamfit")
+
+
+class ExportFormat(StrEnum):
+    JSON = "json"
+    CSV = "csv"
+
+
+def show(stored: Stored, key: Key = None, as_json: AsJson = False) -> None:
+    """Print the parameters in a snapshot, or the current ones of a state folder."""
+    from streamfit.snapshots.folder import open_snapshot
+    from streamfit_adapters.cli.display import print_snapshot
+
+    print_snapshot(open_snapshot(stored), as_json, key or ())
+
+
+def merge(
+    parts: Annotated[list[str], argument("Snapshot files or state folders.", "SNAPSHOT|DIR...")],
+    output: Annotated[str, option("Where the merger goes.", "--output", "-o", value="SNAPSHOT")],
+) -> None:
+    """Merge snapshots of the same models into one."""
+    from streamfit.snapshots import api
+
+    total = api.merge(*parts)
+    api.save(total, output)
+    quality = "approximate: EM and density models merge within a tolerance"
+    log.info(
+        "merged %s snapshot(s), %s records, into %s; the result is %s",
+        f"{len(parts):,}",
+        f"{total.records:,}",
+        output,
+        quality if total.tally.approximate else "exact",
+    )
+
+
+def export(
+    stored: Stored,
+    to: Annotated[ExportFormat, option("The format.")] = ExportFormat.JSON,
+    key: Key = None,
+    output: Annotated[
+        Text, option("A file, in place of standard output.", "--output", "-o", value="PATH")
+    ] = None,
+) -> None:
+    """Write the parameters in a format that other programs read."""
+    from streamfit.snapshots import storage
+    from streamfit.snapshots.folder import open_snapshot
+    from streamfit_adapters import exports
+    from streamfit_adapters.cli.display import print_bytes
+    from streamfit_adapters.cli.fit import refuse_overwriting
+
+    refuse_overwriting([stored], output)
+    snapshot = open_snapshot(stored)
+    chunks: Iterable[bytes]
+    if to is ExportFormat.CSV:
+        from streamfit_adapters.spreadsheet import csv_bytes
+
+        chunks = [csv_bytes(exports.flat_table(snapshot, key or ()))]
+    else:
+        chunks = exports.json_chunks(snapshot, key or ())
+    if output:
+        storage.write(output, b"".join(chunks))
+    else:
+        print_bytes(chunks)

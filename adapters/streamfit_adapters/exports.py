@@ -1,0 +1,44 @@
+"""A snapshot's parameters in formats that other programs read."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from streamfit.snapshots.snapshot import Snapshot
+from streamfit.snapshots.summary import entries, key_order, totals
+
+_CHUNK = 10_000  # entries
+
+
+def json_chunks(snapshot: Snapshot, key: Sequence[Any] = ()) -> Iterator[bytes]:
+    """The JSON document, a model to a line, in pieces that stay small whatever the keys."""
+    remaining, separator = entries(snapshot, key_order(snapshot, key)), b"\n"
+    yield msgspec.json.encode(totals(snapshot)).removesuffix(b"}") + b',"models":['
+    while chunk := list(islice(remaining, _CHUNK)):
+        yield separator + b",\n".join(map(msgspec.json.encode, chunk))
+        separator = b",\n"
+    yield b"\n]}\n"
+
+
+def flat_table(snapshot: Snapshot, key: Sequence[Any] = ()) -> pa.Table:
+    """A row for each model and key. A parameter that is not a single number is JSON text."""
+    rows, tables = key_order(snapshot, key), []
+    params = [snapshot.params(model) for model in snapshot.header.models]
+    nested = {name for named in params for name in named if pa.types.is_nested(named[name].type)}
+    taken = {"model", *(name for named in params for name in named)}
+    by = [f"key_{field}" if field in taken else field for field in snapshot.header.by]
+    for model, named in zip(snapshot.header.models, params, strict=True):
+        columns = {"model": pa.repeat(model.spec, len(rows))}
+        columns |= {field: keys.take(rows) for field, keys in zip(by, snapshot.keys(), strict=True)}
+        for name, values in named.items():
+            columns[name] = _as_json(values.take(rows)) if name in nested else values.take(rows)
+        tables.append(pa.table(columns))
+    return pa.concat_tables(tables, promote_options="permissive")
+
+
+def _as_json(column: pa.ChunkedArray) -> pa.Array:
+    values = column.to_pylist(maps_as_pydicts="strict")
+    return pa.array([msgspec.json.encode(value).decode() for value in values], pa.large_string())

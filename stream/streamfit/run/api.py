@@ -1,0 +1,74 @@
+"""`streamfit.fit`: the command of that name, as one call."""
+
+from collections.abc import Sequence
+from functools import cache
+from importlib.metadata import entry_points
+from typing import Any
+
+from streamfit.errors import UsageError
+from streamfit.estimator import Estimator
+from streamfit.result import Fit
+from streamfit.run.job import Job, Length
+from streamfit.run.loop import Observer, Run
+from streamfit.run.scores import ScoreSink, check_threshold
+from streamfit.run.shard import Handling
+from streamfit.run.source import Source
+from streamfit.snapshots.convert import fit_of
+from streamfit.snapshots.folder import StateFolder
+from streamfit.snapshots.snapshot import Snapshot
+from streamfit.snapshots.storage import Location
+
+
+def fit(source: Any, models: Any = (), **options: Any) -> Fit:
+    """Learn models from files, Kafka, a data frame or any `Source`.
+
+    `models` are specs, or estimators that name their fields. The options are those of the command,
+    such as `by="sensor"`, `state="run"` and `half_life="6h"`.
+    """
+    return fit_of(run_fit(source, models, **options))
+
+
+def run_fit(
+    source: Any,
+    models: str | Estimator | Sequence[str | Estimator] = (),
+    *,
+    by: str | Sequence[str] = (),
+    time: str | None = None,
+    weight: str | None = None,
+    sequence: str | None = None,
+    missing: Any = (),
+    half_life: Length | None = None,
+    window: Length | None = None,
+    every: Length | None = None,
+    lateness: Length | None = None,
+    expire: Length | None = None,
+    state: Location | None = None,
+    keep: int | None = None,
+    strict: bool = False,
+    scores: ScoreSink | Location | None = None,
+    threshold: float | None = None,
+    checkpoint_seconds: float = Handling.checkpoint_seconds,
+    observers: Sequence[Observer] = (),
+    **source_options: Any,
+) -> Snapshot:
+    check_threshold(threshold)
+    roles = (time, weight, sequence, _several(missing))
+    job = Job(_several(models), _several(by), *roles, half_life, window, every, lateness, expire)
+    folder = None if state is None else StateFolder(state)
+    sink = scores if isinstance(scores, ScoreSink | None) else adapter("open_scores")(scores)
+    if threshold is not None and scores is None:
+        raise UsageError("--threshold picks among the scores, so it needs --scores")
+    handling = Handling(folder, keep, strict, sink, threshold, checkpoint_seconds)
+    if not isinstance(source, Source):
+        source = adapter("open_source")(source, **source_options)
+    return Run(source, job, handling, observers).finish()
+
+
+@cache
+def adapter(name: str) -> Any:
+    """A function of the adapters, which the core knows only as an entry point of the package."""
+    return entry_points(group="streamfit")[name].load()
+
+
+def _several(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]

@@ -1,0 +1,249 @@
+"""The run: batches in, checkpoints out, until the source ends or someone says stop."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+
+import pyarrow as pa
+
+from streamfit.errors import SourceError, StoppedError, StreamfitError, UsageError
+from streamfit.result import Fit
+from streamfit.run.job import Job, actual_name
+from streamfit.run.parsed import wanted_fields
+from streamfit.run.shard import Handling, Shard
+from streamfit.run.source import Batch, Reject, Source, Span
+from streamfit.snapshots.convert import fit_of, snapshot_of
+from streamfit.snapshots.folder import merged
+from streamfit.snapshots.snapshot import Snapshot
+
+log = logging.getLogger("streamfit")
+
+_WORK_PER_CHECKPOINT = 25  # so that checkpoints take at most 4% of a run
+_TELLING_REJECTS = 100  # fewer say little about the new part of a source that was good before
+_TELLING_REJECTS_ENDLESS = 1000
+
+
+class Observer:
+    """Watches a run, from the run's own thread."""
+
+    def on_tick(self, run: "Run") -> None:
+        """After each batch, and about twice a second while there is none."""
+
+    def on_checkpoint(self, run: "Run", shard: str, snapshot: Snapshot) -> None:
+        """After a shard's checkpoint, which is only in memory if the run has no state folder."""
+
+    def on_end(self, run: "Run") -> None:
+        """After the last checkpoint, however the run ended."""
+
+
+class Run:
+    """One pass over a source. `records` and `rejected` count what this run itself has read."""
+
+    def __init__(
+        self, source: Source, job: Job, handling: Handling, observers: Sequence[Observer] = ()
+    ) -> None:
+        if job.every is not None and handling.folder is None:
+            raise UsageError("--every keeps its snapshots in the state folder, so it needs --state")
+        if handling.keep is not None and (handling.keep < 1 or job.every is None):
+            raise UsageError("--keep takes a number of snapshots, 1 or more, and needs --every")
+        self.source, self.job, self.handling, self.observers = source, job, handling, observers
+        self.shards: dict[str, Shard] = {}
+        self.records = self.rejected = 0
+        self.stop = threading.Event()  # set it to end the run after the current batch
+        self.start: Fit | None = None  # what a shard with no checkpoint starts from a copy of
+        self._released: dict[str, Fit] = {}
+        self._first_reject: Reject | None = None
+        self._resources, self._locked = ExitStack(), False
+        self._next_checkpoint = time.monotonic() + handling.checkpoint_seconds
+
+    def finish(self) -> Snapshot:
+        """Read to the end, and return all that is known: with a state folder, its whole content."""
+        with self._resources, self._stopped_by_signals():
+            self._resources.callback(self.source.close)
+            if self.handling.scores:
+                self._resources.callback(self.handling.scores.close)
+            for observer in self.observers:
+                self._resources.callback(observer.on_end, self)
+            self._read(self._plan())
+            if self._mostly_bad(_TELLING_REJECTS):
+                raise self._mostly_bad_error()
+            self._checkpoint_all()
+            if self.stop.is_set() and not self.source.endless:
+                onward = "the same command continues" if self.handling.folder else "nothing is kept"
+                raise StoppedError(f"stopped after {self.records:,} records; {onward}")
+            return self._result()
+
+    def current(self) -> Fit | None:
+        """A copy of what the shards of this run hold now."""
+        fits = [*self._released.values(), *(shard.finished() for shard in self.shards.values())]
+        return sum(fits[1:], self.start.empty().merge(fits[0])) if fits and self.start else None
+
+    # What the source calls.
+
+    def claim(self, shard: str, *, exclusive: bool = False) -> Mapping[str, Span]:
+        folder = self.handling.folder
+        assert self.start is not None
+        if folder and exclusive and not self._locked:
+            self._resources.enter_context(folder.locked())
+            self._locked = True
+        if stored := folder and folder.newest(shard):
+            self.job.plan(None, stored.header, folder.location if folder else "")
+            fit = fit_of(stored)
+        else:
+            fit = self._released.pop(shard, None) or self.start.empty().merge(self.start)
+        self.shards[shard] = Shard(shard, fit, self.handling)
+        self.shards[shard].unsaved = not stored
+        return dict(self.shards[shard].spans)
+
+    def release(self, shard: str, *, save: bool) -> None:
+        if shard in self.shards:
+            if save and not self._mostly_bad(_TELLING_REJECTS_ENDLESS):
+                self._checkpoint(self.shards[shard])
+            fit = self.shards.pop(shard).finished()
+            if not self.handling.folder:
+                self._released[shard] = fit
+
+    # The steps.
+
+    def _plan(self) -> dict[str, str]:
+        """Settle the models. Returns the name that they use for each field of the source."""
+        folder, sample = self.handling.folder, self._sample()
+        stored = next(folder.checkpoints(), None) if folder else None
+        if self.start is None:
+            header, location = stored.header if stored else None, folder.location if folder else ""
+            self.start = self.job.plan(sample, header, location)
+        names = {}
+        for field in wanted_fields(self.start):
+            try:
+                actual = actual_name(field, sample.column_names) if sample is not None else field
+            except UsageError:
+                if stored is None:  # else the field has been seen, and may only be rare
+                    raise
+                actual = field
+            names[field] = actual
+        return names
+
+    def _sample(self) -> pa.Table | None:
+        with closing(self.source.sample()) as samples:
+            for sample in samples:
+                if sample is not None:
+                    return sample
+                if self.stop.is_set():
+                    raise StoppedError("stopped while waiting for the first records")
+        return None
+
+    def _read(self, names: Mapping[str, str]) -> None:
+        assert self.start is not None
+        kinds = wanted_fields(self.start)
+        with closing(self.source.read({names[f]: kinds[f] for f in names}, self)) as batches:
+            try:
+                for batch in batches:
+                    if batch is not None:
+                        table = pa.table([batch.table[name] for name in names.values()], [*names])
+                        self._learn(replace(batch, table=table))
+                    self._tick()
+                    if self.stop.is_set():
+                        break
+            except StreamfitError:
+                with suppress(StreamfitError):  # the first failure is the one to report
+                    self._checkpoint_all(only_if_read=True)
+                raise
+
+    def _learn(self, batch: Batch) -> None:
+        shard = self.shards[batch.shard]
+        kept = len(shard.fit.rejects)
+        records, rejected = shard.learn(batch)
+        self.records, self.rejected = self.records + records, self.rejected + rejected
+        if self._first_reject is None and len(shard.fit.rejects) > kept:
+            first = self._first_reject = shard.fit.rejects[kept]
+            log.warning("bad record at %s: %s", first.position, first.reason)
+        if self.source.endless and self._mostly_bad(_TELLING_REJECTS_ENDLESS):
+            raise self._mostly_bad_error()
+
+    def _tick(self) -> None:
+        for shard in self.shards.values():
+            if shard.periods.by_clock and (due := shard.periods.due()):
+                # The clock cannot be replayed. After a crash, this checkpoint closes them alike.
+                self._checkpoint(shard)
+                shard.close(due)
+        if (started := time.monotonic()) >= self._next_checkpoint:
+            self._checkpoint_all(only_if_read=True)
+            pause = _WORK_PER_CHECKPOINT * (time.monotonic() - started)
+            self._next_checkpoint = time.monotonic() + max(self.handling.checkpoint_seconds, pause)
+        for observer in self.observers:
+            observer.on_tick(self)
+
+    def _checkpoint_all(self, only_if_read: bool = False) -> None:
+        """A source that is mostly bad is left uncounted, to be read again once it is put right."""
+        telling = _TELLING_REJECTS_ENDLESS if self.source.endless else _TELLING_REJECTS
+        if not self._mostly_bad(telling):
+            for shard in list(self.shards.values()):
+                if shard.spans or not only_if_read:
+                    self._checkpoint(shard)
+
+    def _checkpoint(self, shard: Shard) -> None:
+        if not shard.unsaved or shard.torn:
+            return
+        if self.handling.folder or self.handling.scores or self._wants_snapshots():
+            snapshot = shard.checkpoint()
+            if self.handling.folder:
+                self.source.checkpointed(shard.name, dict(shard.spans))
+            for observer in self.observers:
+                observer.on_checkpoint(self, shard.name, snapshot)
+
+    def _wants_snapshots(self) -> bool:
+        return any(type(o).on_checkpoint is not Observer.on_checkpoint for o in self.observers)
+
+    def _mostly_bad(self, telling: int) -> bool:
+        if self.rejected <= self.records:
+            return False
+        tallies = [shard.fit.tally for shard in self.shards.values()]
+        all_along = sum(tally.rejected - tally.records for tally in tallies) > 0
+        if self.source.endless:  # a bad patch must not stop a feed that was good before it
+            return all_along and self.rejected >= telling
+        return all_along or self.rejected >= telling
+
+    def _mostly_bad_error(self) -> SourceError:
+        first = self._first_reject
+        example = f"; the first is at {first.position}: {first.reason}" if first else ""
+        return SourceError(
+            f"most records of {self.source.name} are bad ({self.rejected:,} of "
+            f"{self.rejected + self.records:,}){example}. If that is how it writes a missing value, "
+            "say so with --missing"
+        )
+
+    def _result(self) -> Snapshot:
+        assert self.start is not None
+        if folder := self.handling.folder:
+            return merged(folder.checkpoints()) or snapshot_of(self.start)
+        fits = [*self._released.values(), *(shard.finished() for shard in self.shards.values())]
+        total = fits[0] if fits else self.start
+        for fit in fits[1:]:
+            total.merge(fit)
+        return snapshot_of(total)
+
+    @contextmanager
+    def _stopped_by_signals(self) -> Iterator[None]:
+        """Ctrl-C and SIGTERM end the run between batches. A second one acts at once."""
+        in_main = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+        before = {number: signal.getsignal(number) or signal.SIG_DFL for number in numbers}
+
+        def restore() -> None:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+        def stop(*_: object) -> None:
+            self.stop.set()
+            restore()
+
+        for number in numbers:
+            signal.signal(number, stop)
+        try:
+            yield
+        finally:
+            restore()

@@ -1,0 +1,108 @@
+"""One shard at work: its fit, its place in the source, and its checkpoints."""
+
+import math
+from dataclasses import dataclass
+
+from streamfit import limits
+from streamfit.errors import BadRecordError
+from streamfit.result import Fit, Period
+from streamfit.run.parsed import Parsed, parse, rejects_of
+from streamfit.run.periods import Periods
+from streamfit.run.scores import ScoreSink, score_records, score_table
+from streamfit.run.source import Batch
+from streamfit.snapshots.convert import snapshot_of
+from streamfit.snapshots.folder import StateFolder
+from streamfit.snapshots.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Handling:
+    """The options of a run that leave what it learns unchanged."""
+
+    folder: StateFolder | None = None
+    keep: int | None = None  # periodic snapshots
+    strict: bool = False
+    scores: ScoreSink | None = None
+    threshold: float | None = None
+    checkpoint_seconds: float = 5.0
+
+
+class Shard:
+    def __init__(self, name: str, fit: Fit, handling: Handling) -> None:
+        self.name, self.fit, self._handling = name, fit, handling
+        self.periods = Periods(fit)
+        self.spans = {span.id: span for span in fit.spans}
+        self.unsaved = False
+        self.torn = False  # whether a failure left a batch half learned
+        self._rejected_when_saved = 0
+        if handling.scores:
+            handling.scores.resume(name, fit.outputs)
+
+    def learn(self, batch: Batch) -> tuple[int, int]:
+        """Returns how many records were learned, and how many rejected."""
+        fit = self.fit
+        parsed, reading = parse(fit, batch.table)
+        rejected = batch.table.num_rows - len(parsed) + len(batch.rejects)
+        if rejected and self._handling.strict:
+            first = rejects_of(batch, reading, 1)[0]
+            raise BadRecordError(f"bad record at {first.position}: {first.reason}")
+        self.torn = True
+        for piece in self.periods.pieces(parsed):
+            if piece.times is not None:
+                self.close(self.periods.due(piece.times[0]) if not self.periods.by_clock else [])
+                self.periods.expire(piece.times[0])
+            self._learn(batch, piece)
+            self.close(self.periods.due(-math.inf) if not self.periods.by_clock else [])
+        if rejected:
+            fit.reject(rejects_of(batch, reading, limits.REJECTS_KEPT - len(fit.rejects)), rejected)
+        self.unsaved |= self.spans.get(batch.span.id) != batch.span
+        self.spans[batch.span.id] = batch.span
+        self.torn = False
+        return len(parsed), rejected
+
+    def close(self, periods: list[Period]) -> None:
+        """Write the periodic snapshots of periods that are over."""
+        for period in periods:
+            if folder := self._handling.folder:
+                snapshot = snapshot_of(self.finished(), [period])
+                folder.save_periodic(
+                    self.name, self.periods.name(period), snapshot, self._handling.keep
+                )
+            self.fit.periods.remove(period)
+            self.unsaved = True
+
+    def finished(self) -> Fit:
+        """The fit, with its account of what it covers brought up to date."""
+        self.fit.spans = list(self.spans.values())
+        return self.fit
+
+    def checkpoint(self) -> Snapshot:
+        """Commit the scores, and then store the state with its position."""
+        folder, scores = self._handling.folder, self._handling.scores
+        if scores:
+            self.fit.outputs |= scores.commit(self.name)
+        snapshot = snapshot_of(self.finished())
+        if folder:
+            # First, so that no crash leaves a checkpoint whose rejects are not on view.
+            if self.fit.rejected != self._rejected_when_saved:
+                folder.save_rejects(self.name, snapshot)
+            folder.save_checkpoint(self.name, snapshot)
+        self.unsaved, self._rejected_when_saved = False, self.fit.rejected
+        return snapshot
+
+    def _learn(self, batch: Batch, piece: Parsed) -> None:
+        fit, sink = self.fit, self._handling.scores
+        slots = fit.index.slots(piece.keys)
+        if sink:
+            scores = {
+                spec: score_records(keyed.state, slots, piece.records[spec], piece.weights)
+                for spec, keyed in fit.models.items()
+            }
+            sink.write(self.name, score_table(fit, batch, piece, scores, self._handling.threshold))
+        else:
+            for spec, keyed in fit.models.items():
+                keyed.state.add(slots, piece.records[spec], piece.weights)
+        self.periods.add(piece, slots)
+        fit.tally.records += len(piece)
+        if piece.times is not None:
+            fit.tally.see(float(piece.times.min()), float(piece.times.max()))
