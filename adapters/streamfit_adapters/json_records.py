@@ -1,7 +1,7 @@
 """From JSON documents, one a line, to a table of the wanted fields and a list of the bad lines.
 
-polars parses a whole buffer at once, but takes all of it or nothing. So a buffer that it refuses is
-tried again in parts, and only a part that it refuses too is decoded line by line.
+polars parses a whole buffer at once, but takes all of it or nothing. From a buffer that it refuses
+the bad lines are taken out, and it tries again. Only the rare rest is decoded line by line.
 """
 
 import json
@@ -22,9 +22,12 @@ from streamfit.errors import LimitError
 from streamfit.records.kinds import Kind
 from streamfit.records.labels import label_text
 
-_PART_BYTES = 2**17
+_PART_BYTES = 2**14
 _NEWLINE = ord("\n")
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?')
+_WORDS = {b"NaN": b"null", b"Infinity": b'"Infinity"', b"-Infinity": b'"-Infinity"'}
+_STRING_OR_WORD = re.compile(b"|".join([_STRING.pattern, *_WORDS]))
+_CHECKER = msgspec.json.Decoder(msgspec.defstruct("AnyObject", [], gc=False))
 
 
 class BadLine(NamedTuple):
@@ -52,14 +55,9 @@ def parse_json_lines(data: bytes, fields: Mapping[str, Kind]) -> Records:
     numbers = [name for name, kind in fields.items() if kind is Kind.NUMBER]
     if whole := _parse_at_once(data, fields, numbers):
         return whole
-    tables, lines, bad, first = [], [], [], 0
-    for part in _parts(data):
-        records = _parse_at_once(part, fields, ()) or _parse_each(part, fields)
-        tables.append(records.table)
-        lines.append(records.lines + first)
-        bad += [line._replace(line=line.line + first) for line in records.bad]
-        first += count_lines(part)
-    return Records(pa.concat_tables(tables).combine_chunks(), np.concatenate(lines), bad)
+    good, bad = _without_bad_lines(data)
+    records = _parse_at_once(good, fields, ()) or _parse_each(good, fields)
+    return records._replace(bad=sorted(bad + records.bad))
 
 
 def sample_json_lines(data: bytes) -> pa.Table:
@@ -78,12 +76,36 @@ def count_lines(data: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == _NEWLINE))
 
 
-def _parts(data: bytes) -> Iterator[bytes]:
-    start = 0
-    while end := data.find(b"\n", start + _PART_BYTES) + 1:
-        yield data[start:end]
-        start = end
-    yield data[start:]
+def _without_bad_lines(data: bytes) -> tuple[bytes, list[BadLine]]:
+    """The same lines, but with the bad ones blank, and with null for NaN."""
+    parts, bad, start, first = [], [], 0, 0
+    while start < len(data):
+        end = data.find(b"\n", start + _PART_BYTES) + 1 or len(data)
+        part, count = data[start:end], data.count(b"\n", start, end)
+        if not _are_objects(part, count):
+            lines = part.split(b"\n")
+            for index, line in enumerate(lines):
+                if line.strip() and not _are_objects(line, 1):
+                    document = _document(first + index, line)
+                    if isinstance(document, BadLine):
+                        bad.append(document)
+                    lines[index] = b"" if isinstance(document, BadLine) else _respelt(line)
+            part = b"\n".join(lines)
+        parts.append(part)
+        start, first = end, first + count
+    return b"".join(parts), bad
+
+
+def _are_objects(data: bytes, count: int) -> bool:
+    try:
+        return len(_CHECKER.decode_lines(data)) == count
+    except (ValueError, RecursionError):
+        return False
+
+
+def _respelt(line: bytes) -> bytes:
+    """A line with the words that Python's encoder adds to JSON put in JSON's own terms."""
+    return _STRING_OR_WORD.sub(lambda found: _WORDS.get(found[0], found[0]), line)
 
 
 def _parse_at_once(
@@ -91,7 +113,8 @@ def _parse_at_once(
 ) -> Records | None:
     """The records, with `numbers` typed and the other fields as text, if every line is good."""
     # polars would decompress a buffer that starts like an archive, and it recurses into nesting.
-    if not fields or not data.lstrip().startswith(b"{") or _has_deep_line(data):
+    starts, ends = _line_bounds(data)
+    if not fields or not data.lstrip().startswith(b"{") or _has_deep_line(data, starts, ends):
         return None
     schema: dict[str, Any] = {}
     for name in fields:
@@ -111,9 +134,9 @@ def _parse_at_once(
     columns = [
         _column(frame, name).to_arrow(compat_level=pl.CompatLevel.newest()) for name in fields
     ]
-    lines = np.arange(count_lines(data) + (not data.endswith(b"\n")))
+    lines = np.arange(len(ends) - data.endswith(b"\n"))
     if len(lines) != len(frame):
-        lines = np.flatnonzero([bool(line.strip()) for line in data.split(b"\n")])
+        lines = _filled_lines(data, starts, ends)
     return Records(pa.table(columns, list(fields)), lines, []) if len(lines) == len(frame) else None
 
 
@@ -140,13 +163,23 @@ def _column(frame: pl.DataFrame, name: str) -> pl.Series:
     return reduce(lambda column, other: column.zip_with(column.is_not_null(), other), filled)
 
 
-def _has_deep_line(data: bytes) -> bool:
+def _line_bounds(data: bytes) -> tuple[Ints, Ints]:
+    ends = np.append(np.flatnonzero(np.frombuffer(data, np.uint8) == _NEWLINE), len(data))
+    return np.append(0, ends[:-1] + 1), ends
+
+
+def _filled_lines(data: bytes, starts: Ints, ends: Ints) -> Ints:
+    filled = np.frombuffer(data + b"\n", np.uint8)[starts] > ord(" ")
+    for line in np.flatnonzero(~filled).tolist():
+        filled[line] = bool(data[starts[line] : ends[line]].strip())
+    return np.flatnonzero(filled)
+
+
+def _has_deep_line(data: bytes, starts: Ints, ends: Ints) -> bool:
     """Whether a line is nested past the limit. Only one with that many brackets can be."""
-    codes = np.frombuffer(data, np.uint8)
-    ends = np.append(np.flatnonzero(codes == _NEWLINE), len(data))
-    starts = np.append(0, ends[:-1] + 1)
     if (ends - starts).max() <= limits.JSON_DEPTH:
         return False
+    codes = np.frombuffer(data, np.uint8)
     openers = np.flatnonzero((codes == ord("{")) | (codes == ord("[")))
     crowded = np.diff(openers.searchsorted(ends), prepend=0) > limits.JSON_DEPTH
     spans = zip(starts[crowded], ends[crowded], strict=True)
@@ -177,28 +210,27 @@ def _parse_each(data: bytes, fields: Collection[str]) -> Records:
 
 
 def _documents(data: bytes) -> Iterator[tuple[int, dict[str, Any] | BadLine]]:
-    for number, line in enumerate(data.split(b"\n")):
-        if line.strip():
-            try:
-                yield number, _decode(line)
-            except ValueError as error:
-                text = line[: 4 * limits.REJECT_CHARACTERS].decode(errors="backslashreplace")
-                yield number, BadLine(number, str(error), text.strip())
+    lines = enumerate(data.split(b"\n"))
+    return ((number, _document(number, line)) for number, line in lines if line.strip())
+
+
+def _document(number: int, line: bytes) -> dict[str, Any] | BadLine:
+    try:
+        return _decode(line)
+    except ValueError as error:
+        text = line[: 4 * limits.REJECT_CHARACTERS].decode(errors="backslashreplace")
+        return BadLine(number, str(error), text.strip())
 
 
 def _decode(line: bytes) -> dict[str, Any]:
     if _too_deep(line):
         raise ValueError(f"JSON nested deeper than the limit of {limits.JSON_DEPTH} levels")
     try:
-        try:
-            document = msgspec.json.decode(line)
-        except msgspec.DecodeError:  # Python's own encoder writes NaN, which JSON does not have
-            document = json.loads(line.decode())
-            msgspec.json.encode(document)  # refuses half of a surrogate pair
+        document = msgspec.json.decode(_respelt(line) if b"NaN" in line or b"Inf" in line else line)
     except UnicodeError:
         raise ValueError("not UTF-8; a file in another encoding needs --encoding") from None
     except ValueError as error:
-        raise ValueError(f"broken JSON: {getattr(error, 'msg', error)}") from None
+        raise ValueError(f"broken JSON: {str(error).removeprefix('JSON is malformed: ')}") from None
     if not isinstance(document, dict):
         raise ValueError("not a JSON object")
     return document

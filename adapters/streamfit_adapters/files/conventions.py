@@ -78,11 +78,12 @@ class Conventions:
             column = table[field]
             if kind is Kind.LABEL or not is_text(column.type) or not len(column):
                 continue
-            text = _text(column)
-            if kind is Kind.TIME:
-                respelt = self._times(field, text, look_ahead)
+            if kind is not Kind.TIME:
+                respelt = self._numbers(field, _text(column), look_ahead)
+            elif self._options.time_format or not _all_year_first(column):
+                respelt = self._times(field, _text(column), look_ahead)
             else:
-                respelt = self._numbers(field, text, look_ahead)
+                continue
             table = table.set_column(table.column_names.index(field), field, _arrow(respelt))
         return table
 
@@ -170,6 +171,12 @@ def _standard_numbers(text: pl.Series, mark: str) -> pl.Series:
     if grouped.any():
         text = text.str.replace_all(f"[^-0-9{mark}]", "").zip_with(grouped, text)
     return text.str.replace(",", ".", literal=True) if mark == "," else text
+
+
+def _all_year_first(column: pa.ChunkedArray) -> bool:
+    """Whether a few times from all over a column are, which spares a look at the rest."""
+    cells = (column[row].as_py() for row in range(0, len(column), len(column) // 16 + 1))
+    return all(re.match(r"\d{4}-|1\d{9}(\d{3})*$", cell or "") for cell in cells)
 
 
 def _date_parts(text: pl.Series) -> pl.DataFrame:

@@ -31,8 +31,8 @@ def label_text(value: Any) -> str | None:
     if isinstance(value, float | np.floating):
         if np.isnan(value):
             return None
-        is_whole = float(value).is_integer()
-        return str(int(value)) if is_whole else np.format_float_positional(value)
+        text = str(int(value)) if float(value).is_integer() else str(value)
+        return np.format_float_positional(value) if "e" in text else text
     return value.isoformat() if isinstance(value, date) else str(value)
 
 
