@@ -93,8 +93,10 @@ class Run:
         if stored := folder and folder.newest(shard):
             self.job.plan(None, stored.header, folder.location if folder else "")
             fit = fit_of(stored)
+        elif shard in self._released:
+            fit = self._released.pop(shard)
         else:
-            fit = self._released.pop(shard, None) or self.start.empty().merge(self.start)
+            fit = self.start.empty().merge(self.start)
         self.shards[shard] = Shard(shard, fit, self.handling)
         self.shards[shard].unsaved = not stored
         return dict(self.shards[shard].spans)
@@ -212,7 +214,7 @@ class Run:
         example = f"; the first is at {first.position}: {first.reason}" if first else ""
         return SourceError(
             f"most records of {self.source.name} are bad ({self.rejected:,} of "
-            f"{self.rejected + self.records:,}){example}. If that is how it writes a missing value, "
+            f"{self.rejected + self.records:,}){example}. If that is a missing value, "
             "say so with --missing"
         )
 

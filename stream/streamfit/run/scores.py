@@ -59,9 +59,8 @@ def score_table(
     surprise, log_tail, culprit = _combined(list(scores.values()))
     if threshold is not None:
         alerts = np.flatnonzero(log_tail <= math.log(threshold))
-        piece, surprise, log_tail, culprit = (
-            a[alerts] for a in (piece, surprise, log_tail, culprit)
-        )
+        piece, culprit = piece[alerts], culprit[alerts]
+        surprise, log_tail = surprise[alerts], log_tail[alerts]
         scores = {spec: values[:, alerts] for spec, values in scores.items()}
     fields = [keyed.model.fields for keyed in fit.models.values()]
     first_field = np.cumsum([0, *map(len, fields)])

@@ -86,7 +86,7 @@ def fit_of(snapshot: Snapshot) -> Fit:
     header = snapshot.header
     fit = Fit({}, header.by, header.setup)
     try:
-        fit.index.slots([keys.combine_chunks() for keys in snapshot.keys()])
+        fit.index.slots([keys.combine_chunks() for keys in snapshot.key_columns])
         fit.models = {model.spec: _restore(model, snapshot, fit) for model in header.models}
         for period in header.periods:
             models = {model.spec: _restore(model, snapshot, fit) for model in period.models}

@@ -30,7 +30,8 @@ class Snapshot:
     header: Header
     table: pa.Table
 
-    def keys(self) -> list[pa.ChunkedArray]:
+    @property
+    def key_columns(self) -> list[pa.ChunkedArray]:
         return list(self.table.columns[: len(self.header.by)])
 
     def params(self, model: StoredModel) -> dict[str, pa.ChunkedArray]:

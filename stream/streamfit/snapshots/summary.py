@@ -19,7 +19,7 @@ _CHUNK = 10_000  # keys turned into Python objects at a time
 
 def key_order(snapshot: Snapshot, key: Sequence[Any] = ()) -> Ints:
     """The rows in the order of their keys, numbers by value; only those that start with `key`."""
-    by, columns = snapshot.header.by, [keys.combine_chunks() for keys in snapshot.keys()]
+    by, columns = snapshot.header.by, [keys.combine_chunks() for keys in snapshot.key_columns]
     if len(key) > len(by):
         raise UsageError(f"--key is given {len(key)} time(s), but the key has {len(by)} field(s)")
     if not by:
@@ -46,7 +46,7 @@ def entries(
         params = pa.table(snapshot.params(model))
         for start in range(0, len(rows), _CHUNK):
             chosen = rows[start : start + _CHUNK]
-            keys = [column.take(chosen).to_pylist() for column in snapshot.keys()]
+            keys = [column.take(chosen).to_pylist() for column in snapshot.key_columns]
             for i, values in enumerate(params.take(chosen).to_pylist(maps_as_pydicts="strict")):
                 n = values.pop("n")
                 yield {
