@@ -20,7 +20,7 @@ from streamfit.families.components.protocol import (
     maximise,
     row_of,
 )
-from streamfit.families.family import WEIGHT, Names
+from streamfit.families.family import WEIGHT, Names, has_gap
 from streamfit.families.multivariate import ORIGIN, MultivariateFamily
 from streamfit.families.special import log_student, log_student_tail
 from streamfit.families.triangles import square, triangle
@@ -49,6 +49,18 @@ class GaussianComponents(Components):
     def prime(self, records: Floats, shares: Floats, spread: Floats, params: Floats) -> None:
         for j in range(len(params)):
             normal.prime(records, shares[j], spread, params[j])
+
+    def add(self, row: Floats, x: Floats, weight: float) -> None:
+        if not has_gap(x[: self.d]):
+            self.moments.add(row, x, weight)
+
+    def fit(self, row: Floats, params: Floats) -> None:
+        """The floors follow the component's own spread; or, as in `spread_of`, its one value."""
+        spread = scratch(self.d)
+        for i in range(self.d if row[WEIGHT] > 0 else 0):
+            deviation = math.sqrt(row[ORIGIN + 2 * self.d + triangle(i) + i] / row[WEIGHT])
+            spread[i] = deviation or min(abs(row[ORIGIN + i]), 1.0) or 1.0
+        normal.maximise(row, spread, self.diagonal, params)
 
     def merge(self, row: Floats, other: Floats) -> None:
         self.moments.merge(row, other)

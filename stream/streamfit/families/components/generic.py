@@ -51,6 +51,15 @@ class FamilyComponents(Components):
             for j in range(len(params)):
                 shares[j, t] += 1e-4 * (weight / len(params) - shares[j, t])
 
+    def add(self, row: Floats, x: Floats, weight: float) -> None:
+        row[WEIGHT] += weight
+        for group in range(self.groups):
+            if not self.lacks(self.fields(x, group)):
+                self.family.add(self.own(row, group), self.fields(x, group), weight)
+
+    def fit(self, row: Floats, params: Floats) -> None:
+        copy(row, params)
+
     def merge(self, row: Floats, other: Floats) -> None:
         row[WEIGHT] += other[WEIGHT]
         for group in range(self.groups):
@@ -188,8 +197,5 @@ def _log_densities(of: FamilyComponents, params: Floats, records: Floats, out: F
 def _accumulate(of: FamilyComponents, records: Floats, shares: Floats, stats: Floats) -> None:
     for j in range(len(stats)):
         for t in range(len(records)):
-            stats[j, WEIGHT] += shares[j, t]
-            for group in range(of.groups if shares[j, t] > 0 else 0):
-                fields = _fields(of, records[t], group)
-                if not of.lacks(fields):
-                    of.family.add(_own(of, stats[j], group), fields, shares[j, t])
+            if shares[j, t] > 0:
+                of.add(stats[j], records[t], shares[j, t])

@@ -60,6 +60,14 @@ class Components(Compilable):
 
     # One component's statistics.
 
+    def add(self, row: Floats, x: Floats, weight: float) -> None:
+        """Learn a record that is known to be this component's, as far as that needs no EM."""
+        raise NotImplementedError
+
+    def fit(self, row: Floats, params: Floats) -> None:
+        """`maximise` for a component on its own, into zeros."""
+        raise NotImplementedError
+
     def merge(self, row: Floats, other: Floats) -> None:
         for i in range(len(other)):
             row[i] += other[i]
