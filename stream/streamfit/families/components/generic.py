@@ -54,8 +54,8 @@ class FamilyComponents(Components):
     def add(self, row: Floats, x: Floats, weight: float) -> None:
         row[WEIGHT] += weight
         for group in range(self.groups):
-            if not self.lacks(self.fields(x, group)):
-                self.family.add(self.own(row, group), self.fields(x, group), weight)
+            if not self.lacks(_fields(self, x, group)):
+                self.family.add(_own(self, row, group), _fields(self, x, group), weight)
 
     def fit(self, row: Floats, params: Floats) -> None:
         copy(row, params)
