@@ -116,10 +116,16 @@ class State:
 
     def add(self, slots: Codes, records: Floats, weights: Floats = UNIT_WEIGHT) -> None:
         """Learn valid records. `slots` and `weights` may each hold one value for all."""
-        if len(slots) == 1 and weights is UNIT_WEIGHT and self.add_summary(slots[0], records):
+        plain = len(slots) == 1 and weights is UNIT_WEIGHT
+        if plain and self.add_summary(slots[0], records):
             return
-        batch = frozen(slots), frozen(records), frozen(weights)
-        self.run(lambda at: loops.add(self.family.packed, self.rows, *batch, at), slots, records)
+        slots, records, weights = frozen(slots), frozen(records), frozen(weights)
+
+        def add_from(at: int) -> tuple[int, int]:
+            at += self.family.add_run(self[slots[0]], records[at:]) if plain else 0
+            return loops.add(self.family.packed, self.rows, slots, records, weights, at)
+
+        self.run(add_from, slots, records)
 
     def add_summary(self, slot: int, records: Floats) -> bool:
         """Learn unchecked records of weight 1 by the family's fast way, or return False."""

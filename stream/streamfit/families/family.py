@@ -200,6 +200,13 @@ class Family(Compilable):
         """
         return None
 
+    def add_run(self, row: Floats, records: Floats) -> int:
+        """`add` the first so many valid records, of weight 1, by a faster way. Returns how many.
+
+        Unlike `summarise`, this must leave the very numbers that `add` would.
+        """
+        return 0
+
     def params(self, row: Floats, names: Names) -> dict[str, Any]:
         """The parameters of a settled row; NaN where they are undefined.
 

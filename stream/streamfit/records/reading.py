@@ -93,6 +93,8 @@ class Reading:
 
     def check(self, family: Family, names: Sequence[str], records: Floats) -> None:
         """Note the records that hold an infinity, or that the family does not accept."""
+        if type(family).accepts is Family.accepts and not np.isinf(records).any():
+            return
         invalid = np.empty(self.count, bool)
         loops.find_invalid(family.packed, frozen(records), invalid)
 
