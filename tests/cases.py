@@ -45,6 +45,9 @@ CASES = [
     Case("multivariate", sf.MultivariateGaussian, correlated, bad=[1, 2, np.inf], real=True),
     Case("markov", sf.MarkovChain, words, sequence=True),
     Case("markov-3", lambda: sf.MarkovChain(order=3, prior=0.5), words, sequence=True),
+    Case("kde", sf.KDE, normal, bad="x", tolerance=0.001, real=True),
+    Case("kde_3d", sf.KDE, correlated, bad=[1, 2, np.inf], tolerance=0.01, real=True, size=1500),
+    Case("knn", sf.KNNDensity, normal, bad=np.inf, tolerance=0.02, real=True),
 ]
 
 

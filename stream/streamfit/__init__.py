@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from streamfit.families.bernoulli import Bernoulli as Bernoulli
     from streamfit.families.categorical import Categorical as Categorical
     from streamfit.families.categorical import Counts as Counts
+    from streamfit.families.density.kde import KDE as KDE
+    from streamfit.families.density.knn import KNNDensity as KNNDensity
     from streamfit.families.family import Family as Family
     from streamfit.families.gaussian import Gaussian as Gaussian
     from streamfit.families.markov.chain import MarkovChain as MarkovChain
@@ -36,6 +38,8 @@ _MODULE_OF = {
     "Family": "families.family",
     "Fit": "result",
     "Gaussian": "families.gaussian",
+    "KDE": "families.density.kde",
+    "KNNDensity": "families.density.knn",
     "Keyed": "keyed",
     "MarkovChain": "families.markov.chain",
     "MismatchError": "errors",

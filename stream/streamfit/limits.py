@@ -5,6 +5,7 @@ LABELS = 2_000_000  # in one model, over all its keys
 MODEL_FIELDS = 256  # read by one model
 MARKOV_ORDER = 64
 LISTED_CHANCES = 1_000_000  # past this, a table with a prior lists only the cells it has counted
+DENSITY_FIELDS = 16  # read by one kde or knn model
 STATE_BYTES = 4 * 2**30  # of one model, over all its keys
 REJECTS_KEPT = 10_000  # for each shard; later ones are still counted
 REJECT_CHARACTERS = 500  # of a rejected record's text

@@ -14,6 +14,8 @@ BUILT_IN = {
     "categorical": "families.categorical",
     "count": "families.categorical",
     "gaussian": "families.gaussian",
+    "kde": "families.density.kde",
+    "knn": "families.density.knn",
     "markov": "families.markov.chain",
     "multivariate_gaussian": "families.multivariate",
     "poisson": "families.poisson",

@@ -1,0 +1,1 @@
+"""Densities that assume no shape: the kernel estimate and the nearest-neighbour estimate."""

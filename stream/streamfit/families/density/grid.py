@@ -1,0 +1,107 @@
+"""The fast way in for records of one field: bins that are found by arithmetic, not by a search.
+
+The line is cut into even steps, a fraction of a bandwidth wide, and each step into even bins: the
+more of them, the more weight it has had. A bin takes only about as much weight as the cells so far
+predict for it. Records beyond that, or off the grid, are news, and are held exactly.
+"""
+
+import math
+
+import numpy as np
+
+from streamfit.arrays import Floats
+from streamfit.compiled.jit import helper, kernel
+from streamfit.compiled.memory import segment
+from streamfit.families.density.cells import Cells
+
+# A grid is a header, its steps and its bins; or no numbers at all. A step is the straight line from
+# a place to the number of its bin. While the cells are exact, TIES_ONLY keeps them so: a bin then
+# takes only records equal to its anchor. Sums are about the anchor.
+START, STEPS_PER_UNIT, STEPS, TIES_ONLY = range(4)
+HEADER = 4
+INTERCEPT, SLOPE = range(2)
+STEP = 2
+ANCHOR, ALLOWANCE, WEIGHT, SUM, SQUARES = range(5)
+BIN = 5
+_STEPS_PER_BANDWIDTH = 3
+_MOST_STEPS = 4096
+_EXTRA_BINS = 512  # shared among the steps by weight
+_LEFT_OFF = 1e-4  # the share of the weight at each end that the grid need not reach
+
+
+def laid_over(cells: Cells, median: float, bandwidth: float, allowed: float) -> Floats:
+    """An empty grid, which takes `allowed` times the weight of these cells. They are in order."""
+    step, weights = bandwidth / _STEPS_PER_BANDWIDTH, cells.weights.copy()
+    means, ranks = cells.means[:, 0].copy(), np.cumsum(weights)
+    low, high = means[np.searchsorted(ranks, [_LEFT_OFF * ranks[-1], (1 - _LEFT_OFF) * ranks[-1]])]
+    start = max(low, median - step * _MOST_STEPS / 2)
+    steps = int(min(_MOST_STEPS, max(high - start, 0) / step + 1))
+    edges = np.arange(steps + 1)
+    below = np.append(0, ranks)[np.searchsorted(means, start + step * edges)]
+    firsts = edges + np.floor((below - below[0]) * (_EXTRA_BINS / ranks[-1]))
+    header = start, 1 / step, steps, cells.is_exact
+    slopes = firsts[1:] - firsts[:-1]
+    lines = np.column_stack([firsts[:-1] - slopes * edges[:-1], slopes])
+    bins = np.zeros(
+        BIN * (int(firsts[-1]) + 1)
+    )  # the last, which takes nothing, is all off the grid
+    grid = np.concatenate([header, lines, bins], axis=None)
+    _allow(grid, allowed * weights, means, cells.scatters[:, 0] / weights)
+    return grid
+
+
+@helper(checked=False)
+def locate(grid: Floats, x: float) -> int:
+    """Where in the grid the bin of a value starts."""
+    place = (x - grid[START]) * grid[STEPS_PER_UNIT]
+    return _bin_at(grid, place) if 0 <= place < grid[STEPS] else len(grid) - BIN
+
+
+@helper(checked=False)
+def take(grid: Floats, at: int, x: float, weight: float) -> bool:
+    """Count a record in the bin that `locate` gave, or return False."""
+    sums = segment(grid, at, BIN)
+    gap = x - sums[ANCHOR]
+    if sums[WEIGHT] >= sums[ALLOWANCE] or (grid[TIES_ONLY] and gap != 0):
+        return False
+    sums[WEIGHT] += weight
+    sums[SUM] += weight * gap
+    sums[SQUARES] += weight * gap * gap
+    return True
+
+
+def as_cells(grid: Floats, record_weight: float) -> Cells:
+    """The bins that hold records. Each is narrow enough for its mean to be its witness."""
+    bins = grid[HEADER + STEP * int(grid[STEPS]) :].reshape(-1, BIN)
+    anchors, _, weights, sums, squares = bins.take(bins[:, WEIGHT].nonzero()[0], axis=0).T
+    shifts = sums / weights
+    cells = Cells.of_records((anchors + shifts)[:, None], weights)
+    scatters = squares - sums * shifts
+    cells.scatters[:, 0] = np.where(scatters > 1e-12 * squares, scatters, 0)  # or only rounding
+    cells.witness_weights[:] = np.minimum(weights, record_weight)
+    return cells
+
+
+@helper(checked=False)
+def _bin_at(grid: Floats, place: float) -> int:
+    """Where the bin at a place on the grid starts. Places are counted in steps."""
+    step = segment(grid, HEADER + STEP * int(place), STEP)
+    return HEADER + STEP * int(grid[STEPS]) + BIN * int(step[INTERCEPT] + step[SLOPE] * place)
+
+
+@kernel(checked=False)
+def _allow(grid: Floats, allowances: Floats, means: Floats, variances: Floats) -> None:
+    """Share each cell's allowance among the bins that it covers, and anchor them."""
+    end = grid[STEPS] - 1e-6
+    for i in range(len(means)):
+        place = (means[i] - grid[START]) * grid[STEPS_PER_UNIT]
+        reach = 2 * math.sqrt(variances[i]) * grid[STEPS_PER_UNIT]
+        if not (0 <= place < end and reach < _MOST_STEPS):
+            continue
+        first, last = _bin_at(grid, max(place - reach, 0.0)), _bin_at(grid, min(place + reach, end))
+        allowance = allowances[i] * BIN / (last - first + BIN)
+        for at in range(first, last + BIN, BIN):
+            sums = segment(grid, at, BIN)
+            if allowance > sums[ALLOWANCE]:
+                sums[ANCHOR] = means[i]
+            sums[ALLOWANCE] += allowance

@@ -1,0 +1,87 @@
+"""Where the records lie and how widely, from their cells."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamfit.arrays import Floats
+from streamfit.compiled.jit import kernel
+from streamfit.families.density.cells import Cells
+
+_QUARTILES = np.array([0.25, 0.5, 0.75])
+_NORMAL_IQR = 1.349  # in standard deviations
+
+
+class Spread(NamedTuple):
+    n: float
+    median: Floats
+    covariance: Floats  # divides by n − 1
+    robust: Floats  # the lesser of the standard deviation and IQR/1.349, unless the IQR is 0
+
+    @property
+    def bandwidth(self) -> Floats:
+        """Silverman's rule of thumb, for each field."""
+        return np.asarray(0.9 * self.robust * self.n ** (-1 / (len(self.median) + 4)))
+
+
+def measure(cells: Cells, precise: bool) -> Spread:
+    """The spread of some cells, in order. It is exact if they are, whether `precise` or not."""
+    weights, n = cells.weights, float(cells.weights.sum())
+    quartiles = np.array([_quartiles(cells, field, precise) for field in range(cells.d)])
+    low, median, high = quartiles.T
+    gaps = cells.means - median
+    gaps -= weights @ gaps / n
+    scatter = (gaps.T * weights) @ gaps + cells.scatter()
+    covariance = scatter / (n - 1 if n > 1 else math.nan)
+    between = np.where((high > low) & (n > 1), (high - low) / _NORMAL_IQR, np.nan)
+    robust = np.fmin(np.sqrt(covariance.diagonal()), between)  # whichever is defined
+    return Spread(n, median, covariance, robust)
+
+
+def _quartiles(cells: Cells, field: int, precise: bool) -> Floats:
+    """As `numpy.quantile` gives them, with a weight as a number of repeats."""
+    values, weights = cells.means[:, field], cells.weights
+    if precise and not cells.is_exact:
+        reaches = np.sqrt(3 * cells.variances()[:, field])
+        return _even_quartiles(values - reaches, values + reaches, weights / weights.sum())
+    if cells.d > 1:
+        order = np.argsort(values)
+        values, weights = values[order], weights[order]
+    # A value holds from the middle of its first record to the middle of its last.
+    ends, half = np.cumsum(weights), np.minimum(weights, 1) / 2
+    ranks = np.empty(2 * len(values))
+    ranks[::2], ranks[1::2] = ends - weights + half, ends - half
+    return np.asarray(np.interp(0.5 + _QUARTILES * (ends[-1] - 1), ranks, values.repeat(2)))
+
+
+def _even_quartiles(lows: Floats, highs: Floats, shares: Floats) -> Floats:
+    """The quartiles of cells that overlap, each taken as an even spread from low to high."""
+    ends = np.sort(np.concatenate([lows, highs]))
+    return np.array([_even_quantile(lows, highs, shares, ends, level) for level in _QUARTILES])
+
+
+@kernel(checked=False)
+def _even_quantile(
+    lows: Floats, highs: Floats, shares: Floats, ends: Floats, level: float
+) -> float:
+    """Bisect over the ends. Between two of them the distribution function is a straight line."""
+    left, right, below, above = 0, len(ends) - 1, 0.0, 1.0
+    while right - left > 1:
+        middle, share = (left + right) // 2, 0.0
+        x = ends[middle]
+        for i in range(len(shares)):
+            if highs[i] <= x:
+                share += shares[i]
+            elif lows[i] < x:
+                share += shares[i] * (x - lows[i]) / (highs[i] - lows[i])
+        if share < level:
+            left, below = middle, share
+        else:
+            right, above = middle, share
+    for i in range(len(shares)):  # points on the right end make a step there, not a slope
+        if lows[i] == highs[i] == ends[right]:
+            above -= shares[i]
+    if above <= level:
+        return float(ends[right])
+    return float(ends[left] + (ends[right] - ends[left]) * (level - below) / (above - below))
