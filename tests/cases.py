@@ -35,6 +35,17 @@ def words(rng, count):
     return rng.choice(labels, count, p=np.arange(9, 0, -1) / 45)
 
 
+def clusters(rng, count):
+    centres = np.array([[0, 0], [6, 1], [2, 8]])
+    return rng.normal(size=(count, 2)) + centres[rng.choice(3, count, p=[0.5, 0.3, 0.2])]
+
+
+def answers(rng, count):
+    """Three questions, answered by two kinds of people."""
+    agrees = rng.random((count, 3)) < rng.choice([0.1, 0.8], (count, 1))
+    return np.where(agrees, "yes", rng.choice(["no", "never"], (count, 3)))
+
+
 CASES = [
     Case("count", sf.Counts, words),
     Case("bernoulli", sf.Bernoulli, lambda rng, n: rng.binomial(1, 0.3, n), bad=2),
@@ -43,6 +54,8 @@ CASES = [
     Case("poisson", sf.Poisson, lambda rng, n: rng.poisson(4, n), bad=-1),
     Case("gaussian", sf.Gaussian, normal, bad="x", real=True),
     Case("multivariate", sf.MultivariateGaussian, correlated, bad=[1, 2, np.inf], real=True),
+    Case("mixture", lambda: sf.Mixture(3), clusters, [1, 1e200], tolerance=0.02, real=True),
+    Case("classes", lambda: sf.Mixture(2, "categorical"), answers, tolerance=0.02),
     Case("markov", sf.MarkovChain, words, sequence=True),
     Case("markov-3", lambda: sf.MarkovChain(order=3, prior=0.5), words, sequence=True),
     Case("kde", sf.KDE, normal, bad="x", tolerance=0.001, real=True),

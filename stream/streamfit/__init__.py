@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from streamfit.families.family import Family as Family
     from streamfit.families.gaussian import Gaussian as Gaussian
     from streamfit.families.markov.chain import MarkovChain as MarkovChain
+    from streamfit.families.mixture.estimator import Mixture as Mixture
     from streamfit.families.multivariate import MultivariateGaussian as MultivariateGaussian
     from streamfit.families.poisson import Poisson as Poisson
     from streamfit.keyed import Keyed as Keyed
@@ -43,6 +44,7 @@ _MODULE_OF = {
     "Keyed": "keyed",
     "MarkovChain": "families.markov.chain",
     "MismatchError": "errors",
+    "Mixture": "families.mixture.estimator",
     "MultivariateGaussian": "families.multivariate",
     "Param": "estimator",
     "Poisson": "families.poisson",

@@ -15,5 +15,6 @@ QUOTED_BYTES = 2**20  # of a CSV record that spans lines; past this its quote co
 FILE_FIELDS = 20_000  # columns of a file, or distinct names in a sample of JSON records
 JSON_DEPTH = 100
 COMPONENTS = 256  # of a mixture, or states of a hidden Markov model
+STARTS = 1_000  # of EM, in one read of a mixture
 COMPONENT_FIELDS = 128  # of Gaussian components
 COMPONENT_CHANCES = 200_000  # in a categorical component: the model's labels times its fields

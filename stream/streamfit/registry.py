@@ -17,6 +17,7 @@ BUILT_IN = {
     "kde": "families.density.kde",
     "knn": "families.density.knn",
     "markov": "families.markov.chain",
+    "mixture": "families.mixture.estimator",
     "multivariate_gaussian": "families.multivariate",
     "poisson": "families.poisson",
 }

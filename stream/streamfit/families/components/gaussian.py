@@ -132,6 +132,10 @@ class GaussianComponents(Components):
         maximise(self.packed, stats, 1e-4 * np.sqrt(np.einsum("kii->ki", covs).min(axis=0)), params)
         return params
 
+    def spread_for(self, params: Floats) -> Floats:
+        variances = np.einsum("kii->ki", self.means_and_covs(params)[1])
+        return np.asarray(np.sqrt(variances.min(axis=0)))
+
     def sample(self, params: Floats, chosen: Any, rng: np.random.Generator) -> Floats:
         records = rng.standard_normal((len(chosen), self.d))
         for j, (mean, cov) in enumerate(zip(*self.means_and_covs(params), strict=True)):

@@ -143,6 +143,10 @@ class Components(Compilable):
         """`params` from what `named` gives. Labels get their positions in `labels` as codes."""
         raise UsageError("these components cannot be built from their parameters")
 
+    def spread_for(self, params: Floats) -> Floats:
+        """A `spread` to go with parameters that were given rather than learned."""
+        return np.ones(self.d)
+
     def sample(self, params: Floats, chosen: Any, rng: np.random.Generator) -> Floats:
         """Records [n, d], one from each of the `chosen` components."""
         raise NotImplementedError

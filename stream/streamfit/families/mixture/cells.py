@@ -1,0 +1,149 @@
+"""The archive of cells, and points that stand for it.
+
+A cell is the weight, mean and scatter of some records, as Gaussian components keep them. All the
+records of a cell lack the same fields; there its mean is NaN and its scatter 0.
+"""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from streamfit.arrays import Floats, Ints, Mask
+from streamfit.compiled.jit import helper, kernel
+from streamfit.compiled.memory import scratch, segment
+from streamfit.families.components.gaussian import GaussianComponents
+from streamfit.families.family import WEIGHT
+from streamfit.families.multivariate import ORIGIN
+from streamfit.families.triangles import cholesky, square, triangle
+
+_MOST_SHELLS = 512  # of one cell
+_FRAMES = 61
+
+
+def by_pattern(absent: Mask) -> list[Ints]:
+    """The indices of the rows that lack the same fields, for each such set of fields."""
+    if not absent.any():
+        return [np.arange(len(absent))] if len(absent) else []
+    patterns = np.packbits(absent, axis=1)
+    order = np.lexsort(patterns.T)
+    changes = (patterns[order[1:]] != patterns[order[:-1]]).any(axis=1)
+    return np.split(order, np.flatnonzero(changes) + 1)
+
+
+def absent_in(cells: Floats, d: int) -> Mask:
+    return np.isnan(cells[:, ORIGIN : ORIGIN + d])
+
+
+def without(cells: Floats, absent: Mask) -> Floats:
+    """Strike some fields from cells, in place."""
+    i, j = np.tril_indices(len(absent))
+    cells[:, ORIGIN + np.flatnonzero(absent)] = np.nan
+    cells[:, ORIGIN + len(absent) + np.flatnonzero(np.append(absent, absent[i] | absent[j]))] = 0
+    return cells
+
+
+def reduced(
+    components: GaussianComponents, cells: Floats, size: int, spread: Floats, record: float
+) -> Floats:
+    """At most `size` cells, from cells that lack the same fields. `record` is a typical weight."""
+    if len(cells) <= size:
+        return cells
+    lacking = np.isnan(cells)
+    cells = np.where(lacking, 0.0, cells)
+    prior = np.maximum(0.1 * spread**2, 1e-300)
+    _reduce(components.packed, cells, size, prior, (components.d + 2) * record)
+    cells[lacking] = np.nan
+    return cells[cells[:, WEIGHT] > 0]
+
+
+@kernel(allocates=True, checked=False)
+def _reduce(
+    components: GaussianComponents, cells: Floats, size: int, prior: Floats, pseudocount: float
+) -> None:
+    """Merge the pair that loses the least log-likelihood, again and again (Runnalls, 2007)."""
+    n = len(cells)
+    own, costs = np.empty(n), np.empty((n, n))
+    costs.fill(math.inf)
+    stale = np.ones(n, np.bool_)
+    for _ in range(n - size):
+        for i in range(n):
+            if stale[i]:
+                own[i] = _volume(cells[i], cells[i], 0.0, components.diagonal, prior, pseudocount)
+        least, kept, lost = math.inf, -1, -1
+        for i in range(n):
+            for j in range(i if cells[i, WEIGHT] else 0):
+                if cells[j, WEIGHT] == 0:
+                    continue
+                if stale[i] or stale[j]:
+                    both = _volume(cells[i], cells[j], 1.0, components.diagonal, prior, pseudocount)
+                    costs[i, j] = both - own[i] - own[j]
+                if costs[i, j] < least or kept < 0:
+                    least, kept, lost = costs[i, j], j, i
+        components.merge(cells[kept], cells[lost])
+        stale.fill(False)
+        cells[lost, WEIGHT], stale[kept] = 0.0, True
+
+
+@helper(checked=False, inline=False)
+def _volume(
+    cell: Floats, other: Floats, part: float, diagonal: bool, prior: Floats, pseudocount: float
+) -> float:
+    """w log det Σ, for a cell with `part` of another. Σ leans to the variances in `prior`."""
+    d, weight = len(prior), cell[WEIGHT] + part * other[WEIGHT]
+    covariance, factor, gaps = scratch(triangle(d)), scratch(triangle(d)), scratch(d)
+    pull, inverse = cell[WEIGHT] * (part * other[WEIGHT] / weight), 1 / (weight + pseudocount)
+    log_det = 0.0
+    for i in range(d):
+        gaps[i] = cell[ORIGIN + i] - other[ORIGIN + i]
+        line, at = segment(covariance, triangle(i), i + 1), ORIGIN + 2 * d + triangle(i)
+        mine, theirs = segment(cell, at, i + 1), segment(other, at, i + 1)
+        for j in range(i if diagonal else 0, i + 1):
+            line[j] = (mine[j] + part * theirs[j] + pull * gaps[i] * gaps[j]) * inverse
+        line[i] += 1e-10 * line[i] + prior[i] * (pseudocount * inverse)
+        log_det += math.log(line[i]) if diagonal else 0.0
+    return float(weight * (log_det if diagonal else cholesky(covariance, factor, d)))
+
+
+def points_of(cells: Floats, d: int, wanted: int) -> Floats:
+    """About `wanted` weighted points that have exactly the mean and covariance of each cell.
+
+    A shell is the 2d points ± r·axis of a random frame. A cell gets shells for its share of the
+    weight, with radii that follow the Gaussian's.
+    """
+    if not len(cells):
+        return np.zeros((0, d + 1))
+    radii, frames, lower = _design(d)
+    weights = cells[:, WEIGHT]
+    covs = cells[:, lower] / weights[:, None, None]
+    deviations = np.sqrt(np.einsum("cii->ci", covs))[:, :, None]
+    if d > 1:  # as correlations, whose factor exists whatever the units
+        units = np.where(deviations > 0, deviations, 1)
+        correlations = covs / units / units.transpose(0, 2, 1)
+        deviations = deviations * np.linalg.cholesky(correlations + 1e-10 * np.eye(d))
+    due = np.clip(weights / weights.sum() * (wanted / (2 * d)), 1, _MOST_SHELLS)
+    shells = 2 ** np.rint(np.log2(due)).astype(np.int64)
+    cell, shell = np.repeat(np.arange(len(cells)), shells), np.arange(shells.sum())
+    radius = radii[shell + (2 * shells - np.cumsum(shells) - 1)[cell]]
+    steps = radius[:, None, None] * (frames[shell % _FRAMES] @ deviations.transpose(0, 2, 1)[cell])
+    points = np.empty((len(cell), 2 * d, d + 1))
+    points[:, :d, :d], points[:, d:, :d] = steps, -steps
+    points[:, :, :d] += cells[cell, None, ORIGIN : ORIGIN + d]
+    points[:, :, d] = (weights / (2 * d * shells))[cell, None]
+    return points.reshape(-1, d + 1)
+
+
+@cache
+def _design(d: int) -> tuple[Floats, Floats, Ints]:
+    """The radii for 1, 2, 4, ... shells, end to end; frames; and where a cell has its scatter."""
+    rng = np.random.default_rng(0)
+    squares = np.sort(rng.chisquare(d, 32 * _MOST_SHELLS))
+    squares *= d / squares.mean()
+    counts = 2 ** np.arange(_MOST_SHELLS.bit_length())
+    radii = np.sqrt(np.concatenate([squares.reshape(count, -1).mean(axis=1) for count in counts]))
+    frames = np.linalg.qr(rng.standard_normal((_FRAMES, d, d))).Q
+    return (
+        radii,
+        frames,
+        square(ORIGIN + 2 * d + np.arange(triangle(d), dtype=float), d).astype(int),
+    )

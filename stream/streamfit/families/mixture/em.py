@@ -1,0 +1,115 @@
+"""EM on weighted points, from many starts. `points` are [n, d + 1], with the weight last."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamfit.arrays import Floats
+from streamfit.compiled.jit import kernel
+from streamfit.families.components.protocol import Components
+from streamfit.families.components.starts import start
+from streamfit.families.components.steps import to_shares
+from streamfit.families.family import WEIGHT
+
+_CHUNK = 1024  # points whose shares stay in the cache
+_NO_DRAWS = np.zeros((0, 0, 0))
+
+
+class Fits(NamedTuple):
+    """Several mixtures, along the first axis."""
+
+    params: Floats
+    stats: Floats  # from the last E-step, which the M-step then made into `params`
+    levels: Floats  # the mean log-likelihood in that E-step
+
+
+def climb(
+    components: Components,
+    points: Floats,
+    spread: Floats,
+    params: Floats,
+    rounds: int,
+    tolerance: float = 0.0,
+    draws: Floats = _NO_DRAWS,
+) -> Fits:
+    """Run EM from each of `params` [., k, .], and then from a fresh start for each of `draws`.
+
+    A run ends early when a round gains less than `tolerance` in mean log-likelihood.
+    """
+    count, (_, k, width) = len(params) + len(draws), params.shape
+    stats_width = width if components.is_nominal() else components.widths()[0]
+    fits = Fits(np.zeros((count, k, width)), np.zeros((count, k, stats_width)), np.zeros(count))
+    fits.params[: len(params)] = params
+    weights = points[:, -1].copy()
+    _climb(components.packed, points, weights, spread, draws, *fits, rounds, tolerance)
+    return fits
+
+
+def log_weights_of(params: Floats) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.log(params[:, WEIGHT] / params[:, WEIGHT].sum()))
+
+
+@kernel(allocates=True, checked=False)
+def _climb(
+    components: Components,
+    points: Floats,
+    weights: Floats,
+    spread: Floats,
+    draws: Floats,
+    all_params: Floats,
+    all_stats: Floats,
+    levels: Floats,
+    rounds: int,
+    tolerance: float,
+) -> None:
+    (count, k, _), n = all_params.shape, len(points)
+    log_weights, total = np.empty(k), 0.0
+    whole, last = np.empty((k, min(n, _CHUNK))), np.empty((k, n % _CHUNK))
+    for t in range(n):
+        total += weights[t]
+    for run in range(count):
+        params, stats, level = all_params[run], all_stats[run], -math.inf
+        if run >= count - len(draws):
+            start(components, points, weights, spread, draws[run - count], stats, params)
+        for _ in range(rounds):
+            before, level, mass = level, 0.0, 0.0
+            for j in range(k):
+                mass += params[j, WEIGHT]
+            for j in range(k):
+                share = params[j, WEIGHT] / mass
+                log_weights[j] = math.log(share) if share > 0 else -math.inf
+            stats.fill(0.0)
+            for at in range(0, n, _CHUNK):
+                chunk, shares = points[at : at + _CHUNK], whole if at + _CHUNK <= n else last
+                components.log_densities(params, chunk, shares)
+                level += to_shares(shares, log_weights, weights[at : at + _CHUNK]) / total
+                components.accumulate(params, chunk, shares, stats)
+            components.maximise(stats, spread, params)
+            if abs(level - before) < tolerance:
+                break
+        levels[run] = level
+
+
+@kernel()
+def _combine(components: Components, stats: Floats, factor: float, others: Floats) -> None:
+    for j in range(len(stats)):
+        components.scale(stats[j], factor)
+        if len(others):
+            components.merge(stats[j], others[j])
+
+
+def added(components: Components, stats: Floats, others: Floats) -> Floats:
+    """The statistics of both, row by row. Either may have no rows."""
+    if not len(stats):
+        return others
+    stats = stats.copy()
+    _combine(components.packed, stats, 1.0, others)
+    return stats
+
+
+def scaled(components: Components, stats: Floats, factor: float) -> Floats:
+    stats = stats.copy()
+    _combine(components.packed, stats, factor, stats[:0])
+    return stats

@@ -1,0 +1,232 @@
+"""What a mixture does in Python: digesting a block, merging, and fitting its summary."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from streamfit.arrays import Floats
+from streamfit.errors import MismatchError
+from streamfit.families.components.gaussian import GaussianComponents, gaussian_components
+from streamfit.families.components.protocol import Components, maximise
+from streamfit.families.components.starts import DRAWS, joint_spread, spread_of
+from streamfit.families.components.steps import log_densities, matching
+from streamfit.families.family import WEIGHT
+from streamfit.families.mixture import contents as at
+from streamfit.families.mixture.cells import absent_in, points_of, reduced
+from streamfit.families.mixture.contents import Contents
+from streamfit.families.mixture.em import added, climb, log_weights_of, scaled
+from streamfit.families.mixture.sample import pooled, thinned
+from streamfit.families.mixture.tracker import Tracker, has_moved
+
+_LIVE_STARTS = 2
+_MARGIN = 1e-6  # in mean log-likelihood, by which a later start must win
+
+
+def parameter_count(components: Components, k: int) -> int:
+    """Roughly how many numbers the mixture has, before any record is seen."""
+    if components.is_nominal():
+        return k * (1 + 4 * components.d)
+    return k * (1 + components.free_parameters(np.zeros((k, 0))))
+
+
+def block_size(components: Components, k: int) -> int:
+    parameters = parameter_count(components, k)
+    least, most = 448 if components.d == 1 else 1024, 4096 if parameters < 1000 else 8192
+    return min(max(49 * parameters, least), most)
+
+
+@dataclass(frozen=True)
+class Learner:
+    """Its methods change the `Contents` that they are given, whose UNIT must be 1."""
+
+    components: Components
+    k: int
+    starts: int
+    seed: int
+
+    @cached_property
+    def tracker(self) -> Tracker | None:
+        """None for components that are not Gaussian, whose records all go to the sample."""
+        if not isinstance(self.components, GaussianComponents):
+            return None
+        d, k = self.components.d, self.k
+        # Correlations decide where records belong even if the model has none: keep them if cheap.
+        components = gaussian_components(d, self.components.diagonal and d > 16)
+        affordable = min(block_size(self.components, k) // 36, 128 // d)
+        size = 1 if k == 1 else max(2 * k, affordable)
+        return Tracker(components, size, 1 if k == 1 else 3 * size, self.seed)
+
+    @cached_property
+    def parameters(self) -> int:
+        return parameter_count(self.components, self.k)
+
+    def rescale(self, contents: Contents) -> None:
+        """Make UNIT 1, and drop what has then no weight left."""
+        header, unit = contents.header, float(contents.header[at.UNIT])
+        if unit == 1:
+            return
+        header[at.UNIT], header[at.LOG_LIKELIHOOD] = 1, header[at.LOG_LIKELIHOOD] * unit
+        contents.tracker, contents.recent, contents.cells = (
+            scaled(self.components, stats, unit)
+            for stats in (contents.tracker, contents.recent, contents.cells)
+        )
+        factors = np.append(np.ones(self.components.d), unit)
+        sample, block = contents.sample * factors, contents.block * factors
+        contents.sample, contents.block = sample[sample[:, -1] > 0], block[block[:, -1] > 0]
+        if not contents.tracker[:, WEIGHT].any():
+            contents.tracker = contents.tracker[:0]
+
+    def absorb(self, contents: Contents) -> bool:
+        """Empty the block into the summary. True if the stream seems to have changed."""
+        header, block = contents.header, contents.block
+        if header[at.MODE] == at.FROZEN:
+            self._expect(contents)
+            return False
+        if self.tracker:
+            changed = self.tracker.absorb(contents)
+        else:
+            level, changed = 0.0, True
+            contents.block = block = pooled(block)
+            if contents.params.size:
+                level = climb(self.components, block, contents.spread, contents.params[None], 1)[2][
+                    0
+                ]
+                changed = has_moved(level, header[at.LEVEL], block, 0)
+            header[at.LEVEL] = level
+        header[at.BLOCKS] += 1
+        self._sample_block(contents)
+        return changed
+
+    def merge(self, contents: Contents, other: Contents) -> None:
+        header = contents.header
+        if header[at.MODE] != other.header[at.MODE] or (
+            header[at.MODE] == at.FROZEN
+            and not np.array_equal(contents.params, other.params, equal_nan=True)
+        ):
+            raise MismatchError(
+                "a mixture from a round of exact EM merges only with the other shards of that round"
+            )
+        for total in (WEIGHT, at.COUNT, at.BLOCKS, at.LOG_LIKELIHOOD):
+            header[total] += other.header[total]
+        contents.spread = joint_spread(contents.spread, other.spread)
+        blocks = np.concatenate([contents.block, other.block])
+        if header[at.MODE] == at.FROZEN:
+            contents.recent = added(self.components, contents.recent, other.recent)
+        else:
+            contents.block = other.sample
+            if self.tracker:
+                self.tracker.archive(contents, other.cells, other.recent)
+            self._sample_block(contents)
+        contents.block = blocks
+        if len(blocks) >= block_size(self.components, self.k):
+            self.absorb(contents)
+        if header[at.MODE] != at.FROZEN:
+            self.refresh(contents, *([other.params] if other.params.size else []))
+
+    def refresh(self, contents: Contents, *also: Floats) -> None:
+        """A quick fit, for scoring the records to come and for the order of the components."""
+        self._fit(contents, _LIVE_STARTS, also, thorough=False)
+
+    def settle(self, contents: Contents) -> None:
+        if contents.header[at.MODE] != at.FROZEN:
+            self._fit(contents, self.starts, (), thorough=True)
+            return
+        self._expect(contents)
+        if contents.recent[:, WEIGHT].any():
+            contents.params = contents.params.copy()
+            maximise(self.components.packed, contents.recent, contents.spread, contents.params)
+            contents.log_weights = log_weights_of(contents.params)
+
+    def _expect(self, contents: Contents) -> None:
+        """The E-step of a frozen row."""
+        block, contents.block = contents.block, contents.block[:0]
+        if len(block):
+            fits = climb(self.components, block, contents.spread, contents.params[None], rounds=1)
+            contents.recent = added(self.components, contents.recent, fits.stats[0])
+            contents.header[at.LOG_LIKELIHOOD] += fits.levels[0] * block[:, -1].sum()
+
+    def _sample_block(self, contents: Contents) -> None:
+        if len(contents.block):
+            sample = pooled(np.concatenate([contents.sample, contents.block]))
+            size = min(max(128 * self.parameters, 512), 8192)
+            if len(sample) > size:
+                sample = thinned(sample, size, self._generator(contents))
+            contents.sample, contents.block = sample, contents.block[:0]
+
+    def _generator(self, contents: Contents) -> np.random.Generator:
+        return np.random.default_rng([self.seed, int(contents.header[at.COUNT]), 1])
+
+    def _fit(
+        self, contents: Contents, starts: int, also: tuple[Floats, ...], thorough: bool
+    ) -> None:
+        """Search from many starts on few points, and then, if thorough, polish on many."""
+        header, components, d = contents.header, self.components, self.components.d
+        header[at.FITTED_COUNT], header[at.FITTED_WEIGHT] = header[at.COUNT], header[WEIGHT]
+        cells = np.concatenate([contents.cells, contents.recent])
+        cells, records = (
+            cells[cells[:, WEIGHT] > 0],
+            np.concatenate([contents.sample, contents.block]),
+        )
+        if not (len(cells) or len(records)):
+            return
+        if not self.tracker:
+            records = pooled(records)
+        spread = contents.spread
+        if not (len(cells) and spread.all()):
+            found = spread_of(records, d)
+            spread = joint_spread(spread, found) if len(cells) else found
+        rng, few = self._generator(contents), min(max(8 * self.parameters, 256), 2048)
+        points = np.concatenate([points_of(cells, d, few), thinned(records, 4096, rng)])
+
+        warm = self._warm_starts(contents, cells, also)
+        fresh = 0 if contents.initial.size else starts if self.k > 1 else int(not len(warm))
+        # While records are few, a higher floor keeps the search from spikes on a handful.
+        blunt = spread * max(2000 / header[at.COUNT], 1.0)
+        fits = climb(components, points, blunt, warm, 8, 1e-4, rng.random((fresh, self.k, DRAWS)))
+        if thorough and len(fits.levels) > 1:
+            leaders = np.sort(np.argsort(-fits.levels.round(6), kind="stable")[: 1 + starts // 4])
+            fits = climb(components, points, blunt, fits.params[leaders], 25, 1e-5)
+        best = int(np.argmax(fits.levels >= fits.levels.max() - _MARGIN))
+        if thorough:
+            points = np.concatenate([points_of(cells, d, 4 * few), records])
+            rounds = max(50_000 // len(points), 40 if self.k > 1 else 300)
+            tolerance = 1e-7 if len(cells) and self.k > 1 else 1e-13
+            fits, best = (
+                climb(components, points, spread, fits.params[best : best + 1], rounds, tolerance),
+                0,
+            )
+            header[at.LOG_LIKELIHOOD] = fits.levels[0] * header[WEIGHT]
+        contents.params = self._in_order(fits.params[best], contents.params, points)
+        contents.log_weights = log_weights_of(contents.params)
+        contents.spread = spread
+
+    def _warm_starts(self, contents: Contents, cells: Floats, also: tuple[Floats, ...]) -> Floats:
+        """The last fit, the given parameters, and the cells merged down to k: [., k, width]."""
+        known = [params for params in (contents.params, contents.initial, *also) if params.size]
+        if self.tracker and not contents.initial.size:
+            cells = cells[~absent_in(cells, self.components.d).any(axis=1)]
+            if len(cells) >= self.k:
+                record = contents.header[WEIGHT] / min(contents.header[at.COUNT], 2**16)
+                stats = reduced(self.tracker.components, cells, self.k, contents.spread, record)
+                known.append(np.zeros((self.k, self.components.widths()[1])))
+                maximise(self.components.packed, stats, contents.spread, known[-1])
+        if not known:
+            labels = max(map(self.components.labels_in, (contents.sample, contents.block)))
+            return np.zeros((0, self.k, self.components.widths(labels)[1]))
+        warm = np.array(known)
+        weights = warm[:, :, WEIGHT]  # an unused component gets another chance
+        np.maximum(weights, 1e-6 * weights.max(axis=1, keepdims=True), out=weights)
+        return warm
+
+    def _in_order(self, params: Floats, before: Floats, points: Floats) -> Floats:
+        """Components in the order of those before; the first time, of the first field's values."""
+        if before.size:
+            points = points[:: 1 + len(points) // (64 * self.k)]
+            return params[matching(self.components, before, params, points)]
+        owners = log_densities(self.components, params, points).argmax(axis=0)
+        present = ~np.isnan(points[:, 0])
+        totals = np.bincount(owners[present], points[present, 0], self.k)
+        with np.errstate(invalid="ignore"):
+            means = totals / np.bincount(owners[present], minlength=self.k)
+        return params[np.argsort(means, kind="stable")]

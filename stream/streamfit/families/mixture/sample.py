@@ -1,0 +1,43 @@
+"""A weighted sample [n, d + 1], for records that cells cannot hold.
+
+Equal records are pooled, so it is exact while the distinct ones fit. Past that, neighbours in
+sorted order are paired off, and one of each pair, drawn by weight, takes the weight of both.
+Every sum over the sample so stays unbiased, and weight moves only a short way.
+"""
+
+import numpy as np
+
+from streamfit.arrays import Floats
+
+
+def pooled(points: Floats) -> Floats:
+    """The distinct points in sorted order, each with its total weight."""
+    if not len(points):
+        return points
+    keys = points[:, :-1]
+    keys = np.where(np.isnan(keys), np.inf, keys)
+    order = np.lexsort(keys.T[::-1])
+    keys = keys[order]
+    firsts = np.flatnonzero(np.append(True, (keys[1:] != keys[:-1]).any(axis=1)))
+    distinct = points[order[firsts]]
+    distinct[:, -1] = np.add.reduceat(points[order, -1], firsts)
+    return distinct
+
+
+def thinned(points: Floats, size: int, rng: np.random.Generator) -> Floats:
+    """At most `size` points. The variance that a pair adds is the product of its weights."""
+    if len(points) <= size:
+        return points
+    kept, weights = np.arange(len(points)), points[:, -1].copy()
+    while (excess := len(kept) - size) > 0:
+        roots = np.sqrt(weights) * (1 + 1e-3 * rng.random(len(kept)))  # ties break at random
+        costs = roots[1:] * roots[:-1]
+        cheap = costs <= np.partition(costs, excess - 1)[excess - 1]
+        cheap[1:] &= costs[1:] < costs[:-1]  # no point may be in two pairs
+        cheap[:-1] &= costs[:-1] <= costs[1:]
+        left = np.flatnonzero(cheap)
+        both = weights[left] + weights[left + 1]
+        right_wins = rng.random(len(left)) * both >= weights[left]
+        kept[left], weights[left] = kept[left + right_wins], both
+        kept, weights = np.delete(kept, left + 1), np.delete(weights, left + 1)
+    return np.column_stack([points[kept, :-1], weights])

@@ -1,0 +1,107 @@
+"""From blocks of Gaussian records to cells.
+
+The tracker is a mixture, with more components than the model, of the records since the stream
+last changed. It shares each block among the `recent` cells, one for each of its components. When
+a block fits it badly, and now and then anyway, those cells go to the archive, where nothing is
+forgotten, and the tracker is fitted afresh.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamfit.arrays import Floats
+from streamfit.families.components.gaussian import GaussianComponents
+from streamfit.families.components.protocol import maximise
+from streamfit.families.components.starts import DRAWS, joint_spread, spread_of
+from streamfit.families.family import WEIGHT
+from streamfit.families.mixture.cells import absent_in, by_pattern, points_of, reduced, without
+from streamfit.families.mixture.contents import BLOCKS, COUNT, LEVEL, Contents
+from streamfit.families.mixture.em import Fits, added, climb
+
+_ROUNDS = 4
+_PATTERN_CELLS = 256  # for all records with missing values together
+
+
+@dataclass(frozen=True)
+class Tracker:
+    components: GaussianComponents
+    size: int  # its components
+    capacity: int  # of the archive, for complete records
+    seed: int
+
+    def absorb(self, contents: Contents) -> bool:
+        """Work the block into cells, but for the rarer patterns of gaps. True on a change."""
+        block, header, fits = contents.block, contents.header, None
+        if len(contents.tracker):
+            params = np.zeros((self.size, self.components.widths()[1]))
+            maximise(self.components.packed, contents.tracker, contents.spread, params)
+            fits = climb(self.components, block, contents.spread, params[None], rounds=1)
+        parameters = self.size * self.components.free_parameters(block)
+        changed = fits is None or has_moved(fits.levels[0], header[LEVEL], block, parameters)
+        if fits is None or changed or int(header[BLOCKS]).bit_count() == 1:
+            fits = self._refit(contents, fits)
+        contents.tracker = added(self.components, contents.tracker, fits.stats[0])
+        if math.isnan(block.sum()):
+            self._absorb_with_gaps(contents, fits.params)
+        else:
+            contents.recent = added(self.components, contents.recent, fits.stats[0])
+            contents.block = block[:0]
+        return changed
+
+    def archive(self, contents: Contents, *more: Floats) -> None:
+        """Add cells to the archive. Patterns of gaps for which it has no room go to the block."""
+        d, cells = self.components.d, np.concatenate([contents.cells, *more])
+        cells = cells[cells[:, WEIGHT] > 0]
+        groups = [cells[indices] for indices in by_pattern(absent_in(cells, d))]
+        groups.sort(key=lambda group: -group[:, WEIGHT].sum())
+        record = contents.header[WEIGHT] / min(contents.header[COUNT], 2**16)
+        kept = [cells[:0]]
+        for rank, group in enumerate(groups):
+            size = self.size if rank else self.capacity
+            group = reduced(self.components, group, size, contents.spread, record)
+            if rank <= max(_PATTERN_CELLS // self.size, 8):
+                kept.append(group)
+            else:
+                contents.block = np.concatenate([contents.block, points_of(group, d, 0)])
+        contents.cells = np.concatenate(kept)
+
+    def _refit(self, contents: Contents, incumbent: Fits | None) -> Fits:
+        """Archive the recent cells, and give the better of the old tracker and a new one."""
+        block, d = contents.block, self.components.d
+        contents.spread = joint_spread(contents.spread, spread_of(block, d))
+        self.archive(contents, contents.recent)
+        contents.tracker = contents.recent = contents.recent[:0]
+        rng = np.random.default_rng([self.seed, int(contents.header[COUNT])])
+        none = np.zeros((0, self.size, self.components.widths()[1]))
+        old, draws = (
+            none if incumbent is None else incumbent.params,
+            rng.random((1, self.size, DRAWS)),
+        )
+        fits = climb(self.components, block, contents.spread, old, _ROUNDS, 1e-3, draws)
+        best = int(fits.levels.argmax())
+        contents.header[LEVEL] = fits.levels[best]
+        return Fits(*(part[best : best + 1] for part in fits))
+
+    def _absorb_with_gaps(self, contents: Contents, params: Floats) -> None:
+        """Cells hold only what was observed, so they never depend on an early guess at the rest."""
+        block, absent = contents.block, np.isnan(contents.block[:, :-1])
+        rare, new = np.ones(len(block), np.bool_), []
+        for indices in by_pattern(absent):
+            pattern = absent[indices[0]]
+            if len(indices) >= 4 * self.size or not pattern.any():
+                stats = climb(self.components, block[indices], contents.spread, params, 1).stats[0]
+                rare[indices] = False
+                if pattern.any():
+                    new.append(without(stats, pattern))
+                else:
+                    contents.recent = added(self.components, contents.recent, stats)
+        contents.block = block[rare]
+        self.archive(contents, *new)
+
+
+def has_moved(level: float, expected: float, block: Floats, parameters: int) -> bool:
+    """Whether a block's mean log-likelihood differs by more than noise and overfitting explain."""
+    n, columns = block.shape
+    return not abs(level - expected) < 5 * math.sqrt(columns / n) + min(parameters / n, 1.0)
