@@ -212,7 +212,7 @@ def _intern(
             code = UNSEEN
         elif code < 0:
             code, used = tallies[_COUNT], tallies[_TEXT_USED]
-            if 2 * code == len(known) or used + length > len(text) and length > _INLINE:  # noqa: RUF021
+            if 2 * code + 2 > len(known) or (length > _INLINE and used + length > len(text)):
                 return i
             if length > _INLINE:
                 for offset in range(length):
