@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import polars as pl
 import pyarrow as pa
@@ -14,6 +14,7 @@ import pyarrow as pa
 from streamfit.errors import UsageError
 from streamfit.run.scores import ScoreSink
 from streamfit.snapshots.storage import explained, is_remote
+from streamfit_adapters.sources import is_kafka
 from streamfit_adapters.spreadsheet import csv_bytes
 
 log = logging.getLogger("streamfit")
@@ -22,7 +23,11 @@ _TIME_FORMAT = "%Y-%m-%dT%H:%M:%S%.fZ"
 _ONLY_SHARD = ("files", "records")  # the names of shards that never have siblings
 
 
-def open_scores(target: str | os.PathLike[str]) -> ScoreSink:
+def open_scores(target: str | os.PathLike[str], kafka_config: Any = None) -> ScoreSink:
+    if is_kafka(target):
+        from streamfit_adapters.kafka import KafkaScores
+
+        return KafkaScores(target, kafka_config)
     if is_remote(target):
         raise UsageError(f"--scores takes a local file, - or kafka://..., not {target}")
     return PrintedScores() if target == "-" else ScoreFiles(Path(target))

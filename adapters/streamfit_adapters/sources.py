@@ -2,20 +2,32 @@
 
 import dataclasses
 import os
-from typing import Any
+from typing import Any, TypeGuard
 
 from streamfit.errors import UsageError, unknown
 from streamfit.run.source import Source
 
 
 def open_source(source: Any, **options: Any) -> Source:
-    """Paths, globs and URLs, one or a list. `options` are the fields of `FileOptions`."""
+    """Paths, globs and URLs, one or a list. `options` fill `FileOptions` or `KafkaOptions`."""
     names = list(source) if isinstance(source, list | tuple) else [source]
     if not names or not all(isinstance(name, str | os.PathLike) for name in names):
         raise UsageError(f"a source is a path, a glob or a URL, not {source!r:.80}")
+    if any(map(is_kafka, names)):
+        from streamfit_adapters.kafka import KafkaOptions, KafkaSource
+
+        if not all(map(is_kafka, names)):
+            raise UsageError("one run reads either files or Kafka; `merge` joins their results")
+        options.pop("follow", None)  # as a topic is, unless told otherwise
+        return KafkaSource(names, _filled(KafkaOptions, options))
+    options.pop("kafka_config", None)  # it is for the outputs
     from streamfit_adapters.files import FileOptions, FileSource
 
     return FileSource([os.fspath(name) for name in names], _filled(FileOptions, options))
+
+
+def is_kafka(name: object) -> TypeGuard[str]:
+    return isinstance(name, str) and name.startswith("kafka://")
 
 
 def _filled(options_class: Any, options: dict[str, Any]) -> Any:

@@ -22,6 +22,7 @@ from streamfit.records.numbers import parse_numbers
 from streamfit_adapters.kafka import KafkaOptions
 from streamfit_adapters.kafka.decoding import Decoder
 from streamfit_adapters.kafka.hook import Chunk, RawBatch
+from streamfit_adapters.kafka.messages import split
 
 
 def chunk(values, partition=0, keys=None):
@@ -34,7 +35,7 @@ def chunk(values, partition=0, keys=None):
 
 def decode(values, fields=("x",), keys=None, **options):
     decoder = Decoder(KafkaOptions(**options), {})
-    [rows] = decoder.rows([chunk(values, keys=keys)], dict.fromkeys(fields, Kind.LABEL))
+    [rows] = decoder.rows(split([chunk(values, keys=keys)]), dict.fromkeys(fields, Kind.LABEL))
     return rows.table.to_pydict(), [reject.reason for reject in rows.rejects]
 
 
@@ -58,7 +59,7 @@ def as_object(value):
 @given(st.lists(st.lists(values, max_size=3), min_size=1, max_size=2))
 def test_framing_agrees_with_parsing_each_message_alone(partitions):
     chunks = [chunk(values, number) for number, values in enumerate(partitions)]
-    decoded = Decoder(KafkaOptions(), {}).rows(chunks, {"x": Kind.NUMBER})
+    decoded = Decoder(KafkaOptions(), {}).rows(split(chunks), {"x": Kind.NUMBER})
     for number, (values, rows) in enumerate(zip(partitions, decoded, strict=True)):
         documents = {f"t/{number}@{i}": as_object(value) for i, value in enumerate(values)}
         good = {at: found.get("x") for at, found in documents.items() if found is not None}

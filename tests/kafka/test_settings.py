@@ -62,7 +62,9 @@ def test_settings_that_would_miscount_are_ignored_aloud(caplog):
 
 
 def test_options_show_no_secret():
-    options = KafkaOptions(config=SECURE, schema_registry="https://reader:p=ss@registry.example")
+    options = KafkaOptions(
+        kafka_config=SECURE, schema_registry="https://reader:p=ss@registry.example"
+    )
     assert "p=ss" not in repr(options)
 
 

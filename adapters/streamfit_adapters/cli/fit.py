@@ -77,6 +77,15 @@ def fit(
         ),
     ] = None,
     threshold: shared.Threshold = None,
+    publish: Annotated[
+        Text, option("Send parameters to a topic at each checkpoint.", value="URL", group=_STATE)
+    ] = None,
+    metrics_port: Annotated[
+        int | None, option("Serve Prometheus metrics on this port.", value="PORT", group=_STATE)
+    ] = None,
+    metrics_host: Annotated[
+        str, option("Their address; by default, loopback.", value="HOST", group=_STATE)
+    ] = "127.0.0.1",
     as_json: shared.AsJson = False,
     follow: shared.Follow = False,
     format: shared.Format = None,
@@ -88,6 +97,12 @@ def fit(
     sheet: shared.Sheet = None,
     skip_lines: shared.SkipLines = None,
     header: shared.Header = None,
+    until_end: shared.UntilEnd = False,
+    group: shared.Group = None,
+    kafka_config: shared.KafkaConfig = None,
+    accept_gaps: shared.AcceptGaps = False,
+    avro_schema: shared.AvroSchema = None,
+    schema_registry: shared.SchemaRegistry = None,
 ) -> None:
     """Learn models from files or Kafka, each record once."""
     from streamfit.run.api import run_fit
@@ -96,8 +111,17 @@ def fit(
     from streamfit_adapters.cli.progress import progress_views
 
     refuse_overwriting(sources, output, scores)
-    options = given(context, but=("sources", "output", "as_json"))
-    snapshot = run_fit(sources, observers=progress_views(), **options)
+    observers = progress_views()
+    if publish:
+        from streamfit_adapters.kafka import Publisher
+
+        observers.append(Publisher(publish, kafka_config))
+    if metrics_port is not None:
+        from streamfit_adapters.metrics import Metrics
+
+        observers.append(Metrics(metrics_port, metrics_host))
+    handled = ("sources", "output", "as_json", "publish", "metrics_port", "metrics_host")
+    snapshot = run_fit(sources, observers=observers, **given(context, but=handled))
     if output:
         snapshot.write(output)
     if scores != "-":

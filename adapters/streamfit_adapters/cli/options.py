@@ -51,3 +51,22 @@ Header = Annotated[
     bool | None,
     option("Whether the first line names the fields.", "--header/--no-header", group=FILES),
 ]
+
+# How Kafka is read. Each is a field of KafkaOptions.
+KAFKA = "Kafka"
+UntilEnd = Annotated[
+    bool, option("Stop at the end offsets seen at the start.", "--until-end", group=KAFKA)
+]
+Group = Annotated[
+    Text, option("Workers of one group split the partitions.", value="NAME", group=KAFKA)
+]
+KafkaConfig = Annotated[
+    Text, option("Client settings, such as TLS and SASL.", value="FILE", group=KAFKA)
+]
+AcceptGaps = Annotated[
+    bool, option("Go on when messages were deleted unread.", "--accept-gaps", group=KAFKA)
+]
+AvroSchema = Annotated[Text, option("Values are Avro of this schema.", value="FILE", group=KAFKA)]
+SchemaRegistry = Annotated[
+    Text, option("Values are in the Confluent wire format.", value="URL", group=KAFKA)
+]

@@ -130,7 +130,9 @@ def _connecting(
             client.close()
         if isinstance(error, errors.KafkaConfigurationError | ValueError):
             raise UsageError(f"the Kafka settings are wrong: {error}") from None
-        cause = failure.cause if isinstance(error, errors.RetriableError) else error
+        cause = failure.cause if isinstance(error, errors.RetriableError) else str(error)
+        if "disconnected" in cause:  # which can overtake the broker's own explanation
+            cause = "it hung up; check security.protocol, user and password in --kafka-config"
         raise SourceError(f"cannot connect to Kafka at {','.join(servers)}: {cause}") from None
     finally:
         logger.removeHandler(failure)

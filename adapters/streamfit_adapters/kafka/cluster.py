@@ -5,7 +5,7 @@ On the reading connection, each question would wait behind a fetch that is waiti
 
 import logging
 import time
-from collections.abc import Collection, Generator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from kafka import TopicPartition, errors
@@ -19,7 +19,8 @@ log = logging.getLogger("streamfit")
 
 # A broker hears of a new topic a moment after the controller has made it.
 _NEW_TOPIC_SECONDS = 2.0
-_SAMPLING = {"fetch_max_wait_ms": 200, "max_partition_fetch_bytes": 2**16}
+_SAMPLING = {"fetch_max_wait_ms": 0, "max_partition_fetch_bytes": 2**16}
+_NEWEST = 100  # offsets
 
 
 class Cluster:
@@ -103,30 +104,25 @@ class Cluster:
             log.warning("%s does not answer (%s); retrying", self.address, error)
             self._unreachable = True
 
-    def first_chunks(self, wait: bool) -> Generator[list[Chunk], None, None]:
-        """Read from the topics' start, with a chunk of every partition in each list if possible.
+    def peek(self) -> list[Chunk]:
+        """The oldest and the newest messages of each partition, since fields come and go."""
+        bounds = self.bounds()
+        oldest = self.chunks_at({p: kept.start for p, kept in bounds.items() if kept})
+        newest = {c.partition: max(c.end, bounds[c.partition].stop - _NEWEST) for c in oldest}
+        return oldest + self.chunks_at({p: at for p, at in newest.items() if at in bounds[p]})
 
-        With `wait`, go on past their present end, and give an empty list after each empty poll.
-        """
-        ends = {partition: span.stop for partition, span in self.bounds().items() if span}
-        self._client.assign(self.partitions)
-        self._client.seek_to_beginning()
-        try:
-            while ends or wait:
-                chunks: list[Chunk] = []
-                while True:
-                    polled = self._client.chunks()
-                    chunks += polled
-                    self._client.pause(*(chunk.partition for chunk in polled))
-                    if not polled or self._client.paused() >= ends.keys():
-                        break
-                self._client.resume(*self._client.paused())
-                for chunk in chunks:
-                    if chunk.end >= ends.get(chunk.partition, 0):
-                        ends.pop(chunk.partition, None)
-                yield chunks
-        finally:
-            self._client.unsubscribe()
+    def chunks_at(self, offsets: Mapping[TopicPartition, int]) -> list[Chunk]:
+        """One chunk from each of some offsets, which must lie before their partitions' ends."""
+        chunks: list[Chunk] = []
+        self._client.assign(list(offsets))
+        for partition, offset in offsets.items():
+            self._client.start_at(partition, offset)
+        while len(chunks) < len(offsets):
+            if not (polled := self._client.chunks(START_MS)):
+                raise errors.KafkaTimeoutError("no answer to a fetch")
+            self._client.pause(*(chunk.partition for chunk in polled))
+            chunks += polled
+        return chunks
 
     def close(self) -> None:
         self._client.close(timeout_ms=ANSWER_MS)

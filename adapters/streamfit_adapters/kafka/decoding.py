@@ -17,7 +17,7 @@ from streamfit.records.labels import label_text
 from streamfit.run.source import Reject
 from streamfit_adapters.json_records import BadLine, parse_json_lines, sample_json_lines
 from streamfit_adapters.kafka.hook import Chunk, place
-from streamfit_adapters.kafka.messages import Messages, one_line, split
+from streamfit_adapters.kafka.messages import Messages, one_line
 from streamfit_adapters.kafka.settings import KafkaOptions
 
 # Fields that come from the message and not from its value.
@@ -50,13 +50,12 @@ class Decoder:
 
             self._to_json = self._registry = Registry(url, settings.get("basic_auth_user_info"))
 
-    def field_names(self, chunks: Sequence[Chunk]) -> list[str]:
+    def field_names(self, messages: Messages) -> list[str]:
         """Every field that the values have."""
-        return list(sample_json_lines(self._lines(split(chunks))[0]).column_names)
+        return list(sample_json_lines(self._lines(messages)[0]).column_names)
 
-    def rows(self, chunks: Sequence[Chunk], fields: Mapping[str, Kind]) -> Iterator[Rows]:
+    def rows(self, messages: Messages, fields: Mapping[str, Kind]) -> Iterator[Rows]:
         """Each chunk's rows. They are parsed together, since each parse has a fixed cost."""
-        messages = split(chunks)
         text, reasons = self._lines(messages)
         in_value = {name: kind for name, kind in fields.items() if name not in ENVELOPE}
         parsed, good, bad = parse_json_lines(text, in_value)
@@ -69,7 +68,7 @@ class Decoder:
         refused = np.ones(len(messages), np.bool_)
         refused[good] = False
         row_bounds = good.searchsorted(messages.bounds)
-        for i, chunk in enumerate(chunks):
+        for i, chunk in enumerate(messages.chunks):
             rows, first = slice(*row_bounds[i : i + 2]), messages.bounds[i]
             rejects = [
                 _reject(chunk, messages, index, reasons.get(index))

@@ -40,6 +40,13 @@ class Messages:
         """In bytes, and -1 for a tombstone."""
         return self._table[:, VALUE_LENGTH]
 
+    def thinned(self, most: int) -> "Messages":
+        """No more than `most` of them, evenly spread."""
+        step = len(self) // most + 1
+        return Messages(
+            self.chunks, -(-self.bounds // step), self._data, self._table[::step].copy()
+        )
+
     def timestamps(self) -> pa.Array:
         milliseconds = self._table[:, TIMESTAMP]
         return pa.array(milliseconds, pa.timestamp("ms", "UTC"), mask=milliseconds == -1)

@@ -15,6 +15,8 @@ from streamfit.errors import UsageError, unknown
 
 log = logging.getLogger("streamfit")
 
+Config = str | PathLike[str] | Mapping[str, Any] | None  # client settings, or their file
+
 _SERVER = r"(?:[\w.-]+|\[[\da-fA-F:.]+\])(?::\d{1,5})?"
 _TOPIC = r"(?!\.\.?(?:,|/?$))[\w.-]{1,249}"
 _URL = re.compile(rf"kafka://({_SERVER}(?:,{_SERVER})*)/({_TOPIC}(?:,{_TOPIC})*)/?", re.ASCII)
@@ -47,7 +49,7 @@ class KafkaOptions:
 
     group: str | None = None  # workers of one group split the partitions
     until_end: bool = False  # stop at the end offsets seen at the start
-    config: str | PathLike[str] | Mapping[str, Any] | None = field(default=None, repr=False)
+    kafka_config: Config = field(default=None, repr=False)
     accept_gaps: bool = False  # go on when messages were lost before they could be read
     avro_schema: str | PathLike[str] | None = None  # values are plain Avro under this schema
     schema_registry: str | None = field(default=None, repr=False)  # they name their schema there
@@ -81,7 +83,7 @@ class Address:
         return f"kafka://{','.join(self.servers)}/{','.join(self.topics)}"
 
 
-def read_settings(config: str | PathLike[str] | Mapping[str, Any] | None) -> dict[str, Any]:
+def read_settings(config: Config) -> dict[str, Any]:
     """Client settings under kafka-python's names. No message here may show a value."""
     given = config if isinstance(config, Mapping) else _read_file(Path(config)) if config else {}
     settings: dict[str, Any] = {}

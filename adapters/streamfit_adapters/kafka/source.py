@@ -1,18 +1,30 @@
 """Kafka topics as a source of records, with one shard for each partition."""
 
+import itertools
+import logging
+import time
 from collections.abc import Generator, Mapping, Sequence
 from functools import cached_property
 
 import pyarrow as pa
+from kafka import errors
 
 from streamfit.records.kinds import Kind
-from streamfit.run.source import Batch, Shards, Source, Span
-from streamfit_adapters.kafka.client import explained
+from streamfit.run.loop import Observer
+from streamfit.run.source import Batch, Shards, Source, Span, on_request
+from streamfit_adapters.kafka.client import TICK_MS, explained
 from streamfit_adapters.kafka.cluster import Cluster
 from streamfit_adapters.kafka.decoding import ENVELOPE, Decoder
+from streamfit_adapters.kafka.messages import Messages, split
+from streamfit_adapters.kafka.order import SplitKeyNotice
 from streamfit_adapters.kafka.positions import partition_of, shard_name
 from streamfit_adapters.kafka.reader import Reader
 from streamfit_adapters.kafka.settings import Address, KafkaOptions, read_settings
+
+log = logging.getLogger("streamfit")
+
+_SAMPLE_MESSAGES = 2000
+_HOPELESS = 100  # bad messages, with no good one, after which the sample stops waiting
 
 
 class KafkaSource(Source):
@@ -21,7 +33,7 @@ class KafkaSource(Source):
     def __init__(self, urls: str | Sequence[str], options: KafkaOptions | None = None) -> None:
         self._address = Address.parse(urls)
         self._options = options or KafkaOptions()
-        self._settings = read_settings(self._options.config)
+        self._settings = read_settings(self._options.kafka_config)
         self._decoder = Decoder(self._options, self._settings)
         self._reader: Reader | None = None
         self.name = str(self._address)
@@ -33,12 +45,35 @@ class KafkaSource(Source):
 
     def sample(self) -> Generator[pa.Table | None, None, None]:
         with explained(self.name):
-            for chunks in self._cluster.first_chunks(wait=self.endless):
-                if names := self._decoder.field_names(chunks):
-                    fields = dict.fromkeys([*names, *ENVELOPE], Kind.LABEL)
-                    yield pa.concat_tables(r.table for r in self._decoder.rows(chunks, fields))
+            for attempt in itertools.count():
+                messages = self._peek()
+                names = self._decoder.field_names(messages)
+                fields = dict.fromkeys([*names, *ENVELOPE], Kind.LABEL)
+                decoded = list(self._decoder.rows(messages, fields))
+                if names:
+                    yield on_request(pa.concat_tables(rows.table for rows in decoded), ENVELOPE)
                     return
+                rejects = [reject for rows in decoded for reject in rows.rejects]
+                if not self.endless or len(rejects) >= _HOPELESS:
+                    for first in rejects[:1]:
+                        log.warning("found no record; %s is %s", first.position, first.reason)
+                    return
+                if attempt == 0:
+                    log.info("waiting for the first records of %s", self.name)
                 yield None
+                time.sleep(TICK_MS / 1000)
+
+    def _peek(self) -> Messages:
+        chunks = []
+        try:
+            chunks = self._cluster.peek()
+        except errors.KafkaError as error:
+            if not self.endless:
+                raise
+            self._cluster.ride_out(error)
+        if self.endless and not chunks:
+            self._cluster.check()  # for added partitions
+        return split(chunks).thinned(_SAMPLE_MESSAGES)
 
     def read(
         self, fields: Mapping[str, Kind], shards: Shards
@@ -51,7 +86,8 @@ class KafkaSource(Source):
                 if not chunks:
                     yield None
                     continue
-                for chunk, rows in zip(chunks, self._decoder.rows(chunks, fields), strict=True):
+                decoded = self._decoder.rows(split(chunks), fields)
+                for chunk, rows in zip(chunks, decoded, strict=True):
                     shard = shard_name(chunk.partition)
                     yield Batch(shard, rows.table, reader.advance(chunk), rows.locate, rows.rejects)
 
@@ -64,6 +100,9 @@ class KafkaSource(Source):
 
     def lag(self) -> dict[str, int]:
         return self._reader.lag() if self._reader else {}
+
+    def observers(self) -> list[Observer]:
+        return [SplitKeyNotice()]
 
     def close(self) -> None:
         reader, self._reader = self._reader, None

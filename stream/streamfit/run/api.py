@@ -55,7 +55,10 @@ def run_fit(
     roles = (time, weight, sequence, _several(missing))
     job = Job(_several(models), _several(by), *roles, half_life, window, every, lateness, expire)
     folder = None if state is None else StateFolder(state)
-    sink = scores if isinstance(scores, ScoreSink | None) else adapter("open_scores")(scores)
+    if isinstance(scores, ScoreSink | None):
+        sink = scores
+    else:
+        sink = adapter("open_scores")(scores, source_options.get("kafka_config"))
     if threshold is not None and scores is None:
         raise UsageError("--threshold picks among the scores, so it needs --scores")
     handling = Handling(folder, keep, strict, sink, threshold, checkpoint_seconds)

@@ -17,6 +17,7 @@ from streamfit.records.labels import parse_labels
 from streamfit.records.numbers import parse_numbers, plain_text
 from streamfit.records.times import parse_span, parse_times
 from streamfit.result import Fit
+from streamfit.run.source import ON_REQUEST
 from streamfit.snapshots.convert import spec_of
 from streamfit.snapshots.header import Header, Setup
 from streamfit.spec import Spec, parse_spec
@@ -136,6 +137,7 @@ class Job:
             raise SourceError("the source has no records to choose models from; name one: --model")
         roles = [*self.by, self.time, self.weight, self.sequence]
         taken = {actual_name(role, sample.column_names) for role in roles if role}
+        taken |= {field.name for field in sample.schema if field.metadata == ON_REQUEST}
         specs, guessed, left_out = [], [], []
         for field in (name for name in sample.column_names if name not in taken):
             family = _default_family(sample[field].combine_chunks(), self.missing)

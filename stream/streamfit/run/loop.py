@@ -50,7 +50,8 @@ class Run:
             raise UsageError("--every keeps its snapshots in the state folder, so it needs --state")
         if handling.keep is not None and (handling.keep < 1 or job.every is None):
             raise UsageError("--keep takes a number of snapshots, 1 or more, and needs --every")
-        self.source, self.job, self.handling, self.observers = source, job, handling, observers
+        self.source, self.job, self.handling = source, job, handling
+        self.observers = [*source.observers(), *observers]
         self.shards: dict[str, Shard] = {}
         self.records = self.rejected = 0
         self.stop = threading.Event()  # set it to end the run after the current batch

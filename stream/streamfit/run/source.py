@@ -1,14 +1,19 @@
 """What the run loop asks of a source of records: next batch, position, resume."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pyarrow as pa
 
 from streamfit.arrays import Ints
 from streamfit.records.kinds import Kind
+
+if TYPE_CHECKING:
+    from streamfit.run.loop import Observer
+
+ON_REQUEST = {b"streamfit": b"on request"}
 
 
 @dataclass(frozen=True)
@@ -99,5 +104,19 @@ class Source(ABC):
         """How much of this run's work is done, and of how much, if that is known."""
         return None
 
+    def lag(self) -> Mapping[str, int]:
+        """By shard, how much is waiting to be read, in the source's own unit, if that is known."""
+        return {}
+
+    def observers(self) -> Sequence["Observer"]:
+        """What should watch every run over this kind of source."""
+        return ()
+
     def close(self) -> None:  # noqa: B027
         """Let go of files and connections. Comes after the last checkpoint."""
+
+
+def on_request(sample: pa.Table, names: Collection[str]) -> pa.Table:
+    """Mark fields of a sample that a user may name, but that get no default model."""
+    marked = [f.with_metadata(ON_REQUEST) if f.name in names else f for f in sample.schema]
+    return pa.table(sample.columns, schema=pa.schema(marked))
