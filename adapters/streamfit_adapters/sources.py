@@ -9,10 +9,10 @@ from streamfit.run.source import Source
 
 
 def open_source(source: Any, **options: Any) -> Source:
-    """Paths, globs and URLs, one or a list. `options` fill `FileOptions` or `KafkaOptions`."""
-    names = list(source) if isinstance(source, list | tuple) else [source]
-    if not names or not all(isinstance(name, str | os.PathLike) for name in names):
-        raise UsageError(f"a source is a path, a glob or a URL, not {source!r:.80}")
+    """Records in memory; or paths, globs and URLs, with `FileOptions` or `KafkaOptions`."""
+    names = source if isinstance(source, list | tuple) else [source]
+    if not names:
+        raise UsageError("the source is an empty list")
     if any(map(is_kafka, names)):
         from streamfit_adapters.kafka import KafkaOptions, KafkaSource
 
@@ -21,6 +21,12 @@ def open_source(source: Any, **options: Any) -> Source:
         options.pop("follow", None)  # as a topic is, unless told otherwise
         return KafkaSource(names, _filled(KafkaOptions, options))
     options.pop("kafka_config", None)  # it is for the outputs
+    if not all(isinstance(name, str | os.PathLike) for name in names):
+        from streamfit_adapters.memory import MemorySource
+
+        for name in options:
+            raise unknown("option for this source:", name, ())
+        return MemorySource(source)
     from streamfit_adapters.files import FileOptions, FileSource
 
     return FileSource([os.fspath(name) for name in names], _filled(FileOptions, options))

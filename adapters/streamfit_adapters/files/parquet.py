@@ -16,6 +16,7 @@ from streamfit_adapters.files.content import Content
 from streamfit_adapters.files.ledger import Trail
 from streamfit_adapters.files.options import FileOptions
 from streamfit_adapters.files.reader import Extent, Part, Reader, required_name
+from streamfit_adapters.tables import flattened
 
 _SAMPLE_ROWS = 10_000
 _BATCH_CELLS = 2**20
@@ -33,7 +34,7 @@ class ParquetReader(Reader):
         self._metadata = whole.metadata
         if self._metadata.num_columns > limits.FILE_FIELDS:
             raise LimitError(f"it has over {limits.FILE_FIELDS:,} fields, the limit")
-        self._schema = _flattened(whole.schema_arrow.empty_table()).schema
+        self._schema = flattened(whole.schema_arrow.empty_table()).schema
         groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
         self._edges = list(accumulate((group.num_rows for group in groups), initial=0))
 
@@ -90,19 +91,12 @@ class ParquetReader(Reader):
         surplus = extent.start - edges[groups[0]]
         for batch in file.iter_batches(rows, groups, list(dict.fromkeys(names))):
             if surplus < len(batch):
-                yield _flattened(pa.table(batch.slice(max(surplus, 0))))
+                yield flattened(pa.table(batch.slice(max(surplus, 0))))
             surplus -= len(batch)
 
     def _look_ahead(self, field: str) -> Iterator[pa.ChunkedArray]:
         name = required_name(field, self._schema.names, self._name)
         return (table[name] for table in self._tables([name], [], Extent(), _BATCH_CELLS))
-
-
-def _flattened(table: pa.Table) -> pa.Table:
-    """A table with the members of its structs under dotted names."""
-    while any(pa.types.is_struct(field.type) for field in table.schema):
-        table = table.flatten()
-    return table
 
 
 def _positions(name: str, first: int, rows: Ints) -> list[str]:
