@@ -32,7 +32,9 @@ def flat_table(snapshot: Snapshot, key: Sequence[Any] = ()) -> pa.Table:
     by = [f"key_{field}" if field in taken else field for field in snapshot.header.by]
     for model, named in zip(snapshot.header.models, params, strict=True):
         columns = {"model": pa.repeat(model.spec, len(rows))}
-        columns |= {field: keys.take(rows) for field, keys in zip(by, snapshot.key_columns, strict=True)}
+        columns |= {
+            field: keys.take(rows) for field, keys in zip(by, snapshot.key_columns, strict=True)
+        }
         for name, values in named.items():
             columns[name] = _as_json(values.take(rows)) if name in nested else values.take(rows)
         tables.append(pa.table(columns))

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from streamfit.families.mixture.estimator import Mixture as Mixture
     from streamfit.families.multivariate import MultivariateGaussian as MultivariateGaussian
     from streamfit.families.poisson import Poisson as Poisson
+    from streamfit.forgetting.decay import Decayed as Decayed
+    from streamfit.forgetting.window import Window as Window
     from streamfit.keyed import Keyed as Keyed
     from streamfit.result import Fit as Fit
     from streamfit.run.api import fit as fit
@@ -35,6 +37,7 @@ _MODULE_OF = {
     "Bernoulli": "families.bernoulli",
     "Categorical": "families.categorical",
     "Counts": "families.categorical",
+    "Decayed": "forgetting.decay",
     "Estimator": "estimator",
     "Family": "families.family",
     "Fit": "result",
@@ -49,6 +52,7 @@ _MODULE_OF = {
     "Param": "estimator",
     "Poisson": "families.poisson",
     "StreamfitError": "errors",
+    "Window": "forgetting.window",
     "fit": "run.api",
     "load": "snapshots.api",
     "merge": "snapshots.api",

@@ -174,7 +174,9 @@ class Keyed(Mapping[Any, Model], Generic[Model]):
             columns = self._key_columns(reading, keys)
             reading.raise_if_bad()
             state, slots = self._rows_for(self._index.slots(columns, learn=False))
-            return (state.settled() if loop is loops.logpdf else state).score(loop, slots, records)
+            return (state.settled() if loop is loops.logpdf else state.unwrapped()).score(
+                loop, slots, records
+            )
 
         return self.model._score(values, score)
 

@@ -13,6 +13,7 @@ BUILT_IN = {
     "bernoulli": "families.bernoulli",
     "categorical": "families.categorical",
     "count": "families.categorical",
+    "decayed": "forgetting.decay",
     "gaussian": "families.gaussian",
     "kde": "families.density.kde",
     "knn": "families.density.knn",
@@ -20,6 +21,7 @@ BUILT_IN = {
     "mixture": "families.mixture.estimator",
     "multivariate_gaussian": "families.multivariate",
     "poisson": "families.poisson",
+    "window": "forgetting.window",
 }
 
 # Every subclass of Estimator that gives itself a name adds itself.

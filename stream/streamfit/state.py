@@ -9,7 +9,7 @@ import pyarrow as pa
 from streamfit import limits
 from streamfit.arrays import Codes, Floats, Ints, frozen, grown
 from streamfit.compiled import loops, one_record
-from streamfit.compiled.loops import DONE, Rows
+from streamfit.compiled.loops import DONE, REFRESH, Rows
 from streamfit.errors import LimitError, MismatchError
 from streamfit.families.family import DIGEST, WEIGHT, Family, Names
 from streamfit.records.single import one_record_caller
@@ -86,11 +86,17 @@ class State:
         """The state from which to read parameters, which may belong to an inner family."""
         return self.family.settle(self)
 
+    def unwrapped(self) -> "State":
+        """This state with any forgetting taken off, for reading."""
+        return self.family.unwrap(self)
+
     def param_columns(self) -> dict[str, pa.Array]:
         """`n`, `missing` and the parameters, by slot."""
         settled = self.settled()
         with np.errstate(all="ignore"):
             params = settled.family.param_columns(settled)
+        for name, values in self.family.own_params(self).items():
+            params[name] = pa.array(values, from_pandas=True)
         return {"n": pa.array(settled.weights()), "missing": pa.array(self.missing.copy())} | params
 
     # Learning.
@@ -140,16 +146,19 @@ class State:
         """Resume a compiled loop over records until it is done, giving it the room it asks for."""
         position, room = loop(0)
         while room != DONE:
+            slot = slots[min(position, len(slots) - 1)]
             if room == DIGEST:
-                slot = slots[min(position, len(slots) - 1)]
                 self[slot] = self.family.digest(self[slot], records[position])
+            elif room == REFRESH:
+                self[slot] = self.family.refreshed(self[slot])
             else:
                 self._reserve(room)
             position, room = loop(position)
 
     def merge(self, other: "State", slots: Codes, consecutive: bool = False) -> None:
         """Merge row `i` of another state of this family into row `slots[i]`."""
-        codes = self.labels.codes(other.labels.array())
+        shared = other.labels is self.labels and other is not self
+        codes = np.zeros(0, np.int32) if shared else self.labels.codes(other.labels.array())
         if other is self or not np.array_equal(codes, np.arange(len(codes))):
             other = other.take()
             loops.relabel(self.family.packed, other.rows, other.count, frozen(codes))
@@ -179,7 +188,8 @@ class State:
     def score(self, loop: Callable[..., None], slots: Codes, records: Floats) -> Floats:
         """Run `loops.logpdf` or `loops.surprise`, which advance a sequence model: so, a copy."""
         scores, state = np.empty(len(records)), self.take() if self.family.is_sequence else self
-        loop(self.family.packed, state.rows, frozen(slots), frozen(records), scores)
+        records = frozen(records[:, : self.family.record_size])
+        loop(self.family.packed, state.rows, frozen(slots), records, scores)
         return scores
 
     # Copies. They share the labels, which only ever grow.
@@ -212,6 +222,17 @@ class State:
         listed = [np.zeros(0), *rows]
         offsets = np.cumsum([len(row) for row in listed])
         return self.unpacked(np.concatenate(listed), offsets, self.missing)
+
+    def blank(self, family: Family) -> Self:
+        """As many empty rows of another family, with this state's labels and fields."""
+        twin = self.like(family, self.rows, 0)
+        twin.reset(family, self.count)
+        return twin
+
+    @classmethod
+    def of_rows(cls, family: Family, rows: Sequence[Floats]) -> Self:
+        """A copy of some rows, with no words for their label codes."""
+        return cls(family, len(rows)).with_rows(rows)
 
     def like(self, family: Family, rows: Rows, count: int) -> Self:
         """A state with this one's labels and fields."""
@@ -268,14 +289,13 @@ class State:
         return None if self.family.must_settle else self._bind(one_record.logpdf, arguments)
 
     def _bind_surprise(self, *arguments: Any) -> Any:
-        return self._bind(one_record.surprise, arguments)
+        return None if self.family.scores_lag else self._bind(one_record.surprise, arguments)
 
     def _bind(self, operation: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         if self.is_open:
             return None
         family = self.family
-        columns = len(family.kinds) + family.is_sequence + family.is_timed
-        self._context = self._context or one_record.Context(family, self.rows, columns)
+        self._context = self._context or one_record.Context(family, self.rows)
         learn = operation is one_record.add
         caller = one_record_caller(
             self._context.builtin(operation), family, self.fields, self.labels, learn

@@ -12,7 +12,7 @@ from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import segment
 from streamfit.families.family import DIGEST, Family, copy, has_gap
 
-DONE = 0
+DONE, REFRESH = 0, -2  # besides DIGEST, the answers that are not a length
 SURPRISE, LOG_TAIL, BLAME, COMPONENT = 0, 1, 2, 3  # the scores of a record
 
 
@@ -85,6 +85,7 @@ def score_and_add(
     weights: Floats,
     scores: Floats,
     scored: Ints,
+    learn: bool,
     first: int,
 ) -> tuple[int, int]:
     """`add`, scoring each record first. `scored[0]` counts the records that have their scores."""
@@ -94,12 +95,15 @@ def score_and_add(
         x = segment(records, i * columns, columns)
         if i == scored[0]:
             row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
-            scores[SURPRISE, i], scores[LOG_TAIL, i] = (
-                family.surprise(row, x),
-                family.log_tail(row, x),
-            )
+            if family.is_stale(row):
+                return i, REFRESH
+            scores[SURPRISE, i] = family.surprise(row, x)
+            scores[LOG_TAIL, i] = family.log_tail(row, x)
             scores[BLAME, i], scores[COMPONENT, i] = family.blame(row, x), family.component(row, x)
             scored[0] += 1
+            if not learn:
+                family.advance(row, x)
+                continue
         room = add_record(family, rows, slot, x, weight)
         if room != DONE:
             return i, room

@@ -58,8 +58,8 @@ _new_builtin = ctypes.PYFUNCTYPE(
 class Context:
     """A family and its rows, unpacked. Keep it for as long as its builtins."""
 
-    def __init__(self, family: Family, rows: Rows, columns: int) -> None:
-        self._contents = (family.packed, rows, columns)  # keeps the arrays alive
+    def __init__(self, family: Family, rows: Rows) -> None:
+        self._contents = (family.packed, rows, family.record_size)  # keeps the arrays alive
         if COMPILING:
             self._type = typeof(self._contents)
             self._memory = np.zeros(_words(self._type))

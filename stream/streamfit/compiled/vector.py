@@ -1,13 +1,14 @@
 """Single operations for `simd` code, where the usual ones are unsafe or do not vectorise."""
 
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from streamfit.compiled.jit import COMPILING, helper
+from streamfit.compiled.jit import helper
+from streamfit.compiled.memory import replace_calls
 
 
 @helper()
@@ -16,27 +17,22 @@ def minus(x: float, centre: float) -> float:
     return x - centre
 
 
-def _extreme(instruction: str) -> Any:
-    def define(_: Any, a: Any, b: Any) -> Any:
-        def build(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-            signature = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()] * 2)
-            function = cgutils.get_or_insert_function(builder.module, signature, instruction)
-            return builder.call(function, arguments, fastmath=("nnan", "nsz"))
-
-        return types.float64(types.float64, types.float64), build
-
-    return intrinsic(define)
+def least(a: float, b: float) -> float:
+    """`min` of numbers that are known not to be NaN."""
+    return min(a, b)
 
 
-if TYPE_CHECKING or not COMPILING:
+def greatest(a: float, b: float) -> float:
+    """`max` of numbers that are known not to be NaN."""
+    return max(a, b)
 
-    def least(a: float, b: float) -> float:
-        """`min` of numbers that are known not to be NaN."""
-        return min(a, b)
 
-    def greatest(a: float, b: float) -> float:
-        """`max` of numbers that are known not to be NaN."""
-        return max(a, b)
+def _extreme(instruction: str, _: Any, builder: Any, __: Any, arguments: Any) -> Any:
+    signature = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()] * 2)
+    function = cgutils.get_or_insert_function(builder.module, signature, instruction)
+    return builder.call(function, arguments, fastmath=("nnan", "nsz"))
 
-else:
-    least, greatest = _extreme("llvm.minnum.f64"), _extreme("llvm.maxnum.f64")
+
+_OF_TWO_FLOATS = types.float64(types.float64, types.float64)
+replace_calls(least, lambda a, b: _OF_TWO_FLOATS, partial(_extreme, "llvm.minnum.f64"))
+replace_calls(greatest, lambda a, b: _OF_TWO_FLOATS, partial(_extreme, "llvm.maxnum.f64"))

@@ -38,7 +38,7 @@ class Names(NamedTuple):
 class Family(Compilable):
     """A family needs `width`, `add`, `logpdf` and `params`; the rest have defaults.
 
-    Its fields are its settings: numbers, arrays or other families. The methods down to `advance`
+    Its fields are its settings: numbers, arrays or other families. The methods down to `is_stale`
     run compiled, so they may not allocate.
     """
 
@@ -116,6 +116,10 @@ class Family(Compilable):
     def advance(self, row: Floats, x: Floats) -> None:
         """Move a sequence model past a record that was scored, without learning it."""
 
+    def is_stale(self, row: Floats) -> bool:
+        """Whether the row must be `refreshed` before it scores again."""
+        return False
+
     # From here on, plain Python.
 
     @property
@@ -136,6 +140,10 @@ class Family(Compilable):
     @property
     def is_timed(self) -> bool:
         return False
+
+    @property
+    def record_size(self) -> int:
+        return len(self.kinds) + self.is_sequence + self.is_timed
 
     @property
     def needs_order(self) -> bool:
@@ -159,6 +167,11 @@ class Family(Compilable):
     def must_settle(self) -> bool:
         """Whether `logpdf` needs a settled row, rather than any."""
         return self.in_blocks
+
+    @property
+    def scores_lag(self) -> bool:
+        """Whether a row can be stale."""
+        return False
 
     @property
     def merges_exactly(self) -> bool:
@@ -188,6 +201,18 @@ class Family(Compilable):
     def objective(self, row: Floats) -> float | None:
         """A frozen row's log-likelihood plus its prior's term, which no round of EM lowers."""
         return None
+
+    def refreshed(self, row: Floats) -> Floats:
+        """Return a stale row, of any length, made ready to score."""
+        raise NotImplementedError
+
+    def unwrap(self, state: "State") -> "State":
+        """The state of the family inside this one, if it wraps another."""
+        return state
+
+    def own_params(self, state: "State") -> dict[str, Floats]:
+        """What a family that wraps another adds to that one's parameters, by key."""
+        return {}
 
     def settle(self, state: "State") -> "State":
         """The state from which parameters and log-densities are read."""

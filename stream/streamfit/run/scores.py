@@ -40,13 +40,17 @@ def check_threshold(threshold: float | None) -> None:
         raise UsageError(f"--threshold is a tail probability such as 0.001, not {threshold}")
 
 
-def score_records(state: State, slots: Codes, records: Floats, weights: Floats) -> Floats:
-    """Score each record and then learn it, unless its weight is 0. Returns [score, record]."""
+def score_records(
+    state: State, slots: Codes, records: Floats, weights: Floats, learn: bool = True
+) -> Floats:
+    """Score each record and then learn it, or only move past it. Returns [score, record]."""
     scores, batch = np.empty((4, len(records))), (frozen(slots), frozen(records), frozen(weights))
     scored = np.zeros(1, np.int64)  # a resumed loop must not score its first record again
 
     def loop(first: int) -> tuple[int, int]:
-        return loops.score_and_add(state.family.packed, state.rows, *batch, scores, scored, first)
+        return loops.score_and_add(
+            state.family.packed, state.rows, *batch, scores, scored, learn, first
+        )
 
     state.run(loop, slots, records)
     return scores

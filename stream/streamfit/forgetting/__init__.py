@@ -1,0 +1,1 @@
+"""Forgetting, written once: families that wrap any other family."""
