@@ -14,6 +14,7 @@ from streamfit.errors import MismatchError, unknown
 from streamfit.estimator import Estimator
 from streamfit.keyed import Keyed, check_same_key
 from streamfit.records.keys import KeyIndex
+from streamfit.run.regrown import refuse_regrown
 from streamfit.run.source import Reject, Span
 from streamfit.snapshots.header import Setup, Tally
 
@@ -106,6 +107,7 @@ class Fit(Mapping[str, Any]):
         By default the two are consecutive if `other` starts in a file where this fit stopped.
         """
         twins = self._twins(other)
+        refuse_regrown(self.spans, other.spans)
         spans = joined_spans([*self.spans, *other.spans])
         if consecutive is None:
             ends = {(span.id, span.end) for span in self.spans[-1:]}

@@ -34,6 +34,7 @@ _ARROW_CODECS = {
     **{b"BZh%d1AY" % level: "bz2" for level in range(1, 10)},
 }
 _MAGIC_BYTES = 8
+_GLANCE_BYTES = 4096
 
 
 class Content(AbstractContextManager["Content"]):
@@ -78,8 +79,13 @@ class Content(AbstractContextManager["Content"]):
         position, stop = start, float("inf") if end is None else end
         if self.seekable:
             while position < stop:
+                size = int(min(CHUNK_BYTES, stop - position))
+                if size == CHUNK_BYTES > _GLANCE_BYTES and self.file.filesystem is None:
+                    # A chunk that ends with a line can be parsed without being copied.
+                    self.handle.seek(position + size - _GLANCE_BYTES)
+                    size -= len(self.handle.read(_GLANCE_BYTES).rpartition(b"\n")[2])
                 self.handle.seek(position)
-                if not (chunk := self.handle.read(int(min(CHUNK_BYTES, stop - position)))):
+                if not (chunk := self.handle.read(size)):
                     return
                 position += len(chunk)
                 yield chunk

@@ -3,6 +3,7 @@
 Neither 1,234 nor 01/02/2026 says what it means, but 2,5 or 13/02/2026 in the same file does.
 """
 
+import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -15,11 +16,15 @@ from streamfit.records.kinds import Kind
 from streamfit.records.numbers import is_text
 from streamfit_adapters.files.options import FileOptions
 
+log = logging.getLogger("streamfit")
+
 _OTHER_MARK = {".": ",", ",": "."}
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _DATE = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d\d)(?:,? +|T|$)"
 # Such as 20260131 or 20260131235959, which as epoch times would be in 1970 or 2612.
 _COMPACT = re.compile(r"^(19\d\d|20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?$")
+_SERIAL_DAY = r"^4\d{4}([.,]\d+)?$"  # 2009 to 2036
+_EXCEL_EPOCH_DAYS = 25569
 _WHOLE_FILE = ""  # stands for a field in `Conventions.decimals`
 
 
@@ -40,6 +45,7 @@ class Conventions:
         self._file_name, self._options = file_name, options
         self.decimals: dict[str, str] = dict(stored.get("decimals", {}))
         self.day_first: dict[str, bool] = dict(stored.get("day_first", {}))
+        self._warned = False
 
     def details(self) -> dict[str, Any]:
         return {"decimals": dict(self.decimals), "day_first": dict(self.day_first)}
@@ -113,11 +119,24 @@ class Conventions:
     def _times(
         self, field: str, text: pl.Series, look_ahead: Callable[[str], Iterable[Any]]
     ) -> pl.Series:
+        if self._options.time_format == "excel":
+            days = _standard_numbers(text, self._mark(field) or ".").cast(pl.Float64, strict=False)
+            seconds = ((days - _EXCEL_EPOCH_DAYS) * 86400).round(3).cast(pl.String)
+            return seconds.zip_with(days.is_not_null(), text)
         if self._options.time_format:
             return _formatted_times(text, self._options.time_format)
         if not text.str.contains(_DATE).any():
             if _COMPACT.match(text[0] or "") and text.str.contains(_COMPACT.pattern).all():
                 return text.str.replace(_COMPACT.pattern, "${1}-${2}-${3} ${4}")
+            if not self._warned and text.str.contains(_SERIAL_DAY).all():
+                self._warned = True
+                log.warning(
+                    "%s: %r is read as seconds; if %s counts days, as spreadsheets do, say "
+                    "--time-format excel",
+                    self._file_name,
+                    field,
+                    text[0],
+                )
             commas = self._mark(field) == ","  # epoch seconds have decimals too
             return _standard_numbers(text, ",") if commas else text
         day_first = self._options.day_first

@@ -2,11 +2,13 @@
 
 import codecs
 import logging
+import operator
 import re
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +16,7 @@ import polars as pl
 import pyarrow as pa
 
 from streamfit import limits
+from streamfit.arrays import Ints
 from streamfit.records.kinds import Kind
 from streamfit_adapters.files import scanning
 from streamfit_adapters.files.dialect import Dialect, sniff
@@ -98,19 +101,16 @@ class Delimited(Layout):
             with suppress(pl.exceptions.ComputeError):
                 frame = self._read(block, set(columns.values()), numbers)
             self._typed = frame is not None
+        lines, bad = self._lines(block)
         if frame is None:
             frame = self._read(block, set(columns.values()), set())
+            if (repeats := self._repeated_headers(block, frame)) is not None:
+                frame, lines = frame.filter(~repeats), lines[~repeats.to_numpy()]
         arrays = {
             field: frame[str(column)].to_arrow(compat_level=pl.CompatLevel.newest())
             for field, column in columns.items()
         }
-        if block.notes is None:
-            return Records(pa.table(arrays), np.arange(block.lines), [])
-        text, notes = block.notes
-        good = notes[:, VERDICT] == GOOD
-        self._check_long_cells(text, notes, block.lines)
-        bad = [self._bad_line(text, note) for note in notes[~good].tolist()]
-        return Records(pa.table(arrays), notes[good, LINE], bad)
+        return Records(pa.table(arrays), lines, bad)
 
     def sample(self, block: Block) -> pa.Table:
         return self.parse(block, dict.fromkeys(self._columns, Kind.LABEL)).table
@@ -118,6 +118,27 @@ class Delimited(Layout):
     def may_have_commas_in_numbers(self, text: bytes) -> bool:
         pattern = rb'"[-+\d. ]*,\d' if self.dialect.delimiter == "," else rb",\d"
         return re.search(pattern, text) is not None
+
+    def _lines(self, block: Block) -> tuple[Ints, list[BadLine]]:
+        """The line of each good record, and the bad ones."""
+        if block.notes is None:
+            return np.arange(block.lines), []
+        text, notes = block.notes
+        if len(notes) < block.lines:
+            self._check_long_cells(text, notes, block.lines)
+        good = notes[:, VERDICT] == GOOD
+        return notes[:, LINE][good], [self._bad_line(text, note) for note in notes[~good].tolist()]
+
+    def _repeated_headers(self, block: Block, frame: pl.DataFrame) -> pl.Series | None:
+        """The rows that are the header again, as where files have been joined; None if none are."""
+
+        def are_names(cells: pl.DataFrame) -> pl.Series:
+            equal = (column.eq_missing(self.dialect.names[int(column.name)]) for column in cells)
+            return reduce(operator.and_, equal)
+
+        if len(self._columns) < 2 or not are_names(frame).any():
+            return None
+        return are_names(self._read(block, set(self._columns.values()), set()))
 
     def _read(self, block: Block, columns: set[int], numbers: set[int]) -> pl.DataFrame:
         if not block.text.isascii():
@@ -144,7 +165,7 @@ class Delimited(Layout):
         record = text[note[START] : note[END]][: 4 * limits.REJECT_CHARACTERS]
         return BadLine(note[LINE], reason, record.decode(errors="backslashreplace").rstrip())
 
-    def _check_long_cells(self, text: bytes, notes: Any, lines: int) -> None:
+    def _check_long_cells(self, text: bytes, notes: Ints, lines: int) -> None:
         """Two stray quotes can pass for one quoted cell. Say so if its lines look like records."""
         if self._warned or self.dialect.gap:
             return

@@ -91,7 +91,7 @@ def detect_json(file_name: str, head: bytes, stated: str | None) -> JsonLines | 
     start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
     text = head[start:]
     if stated != "jsonl":
-        if opening := re.match(rb"(\s*\[)\s*(\{|\]|$)", text):
+        if opening := re.match(rb"((?:\s*(?://|#|```).*\n)*+\s*\[)\s*(\{|\]|$)", text):
             return JsonValues(file_name, start + opening.end(1), 1 + opening[1].count(b"\n"))
         if re.match(rb'\s*\{[ \r]*\n\s*"', text):
             return JsonValues(file_name, start)

@@ -169,4 +169,4 @@ def _marks(head: bytes) -> str:
     for end in ends[_MARKED_LINES[len(ends) >= _MARKED_LINES] - 1]:
         checksum, start = zlib.crc32(head[start:end], checksum), end
         marks.append(f"{checksum >> 8:06x}")
-    return "".join(marks)
+    return " ".join(marks)

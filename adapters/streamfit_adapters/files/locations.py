@@ -28,6 +28,8 @@ _DATA_SUFFIXES = re.compile(
     r"\.(csv|tsv|psv|tab|txt|dat|log|jsonl?|ndjson|parquet|pq|xlsx)\b(?!.*\.(tmp|part|crc)$)", re.I
 )
 UNREADABLE = OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, pa.ArrowException
+_CHECKPOINT = re.compile(r"(.*/|)checkpoints/[^/]+/\d+\.parquet")
+_STATE_PARTS = "checkpoints/", "snapshots/", "rejects", "lock"
 _WEB = "http://", "https://"
 _URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]*=[^\s'\"]*")
 
@@ -172,11 +174,13 @@ def _expand_remote(url: str) -> list[File]:
 
 
 def _data_files(folder: str, names: list[str]) -> list[str]:
-    """Leave out hidden files, markers such as _SUCCESS, and whatever is not named like data."""
+    """Leave out hidden files, markers such as _SUCCESS, state folders and what is not data."""
+    states = {found[1] for name in names if (found := _CHECKPOINT.fullmatch(name))}
+    own = tuple(f"{state}{part}" for state in states for part in _STATE_PARTS)
     chosen = []
     for name in names:
         parts = PurePosixPath(os.path.relpath(name, folder)).parts
-        if any(part.startswith((".", "_")) for part in parts):
+        if name.startswith(own) or any(part.startswith((".", "_")) for part in parts):
             continue
         if _DATA_SUFFIXES.search(parts[-1]):
             chosen.append(name)

@@ -16,9 +16,9 @@ class FileOptions:
     delimiter: str | None = None  # one character, "tab", or "space" for aligned columns
     decimal: str | None = None  # "." or ","
     day_first: bool | None = None  # whether 01/02/2026 is in February
-    time_format: str | None = None  # in strftime's notation, for times in an unusual form
+    time_format: str | None = None  # in strftime's notation; or "excel" for days since 1900
     encoding: str = "utf-8"
-    sheet: str | None = None  # of a workbook; by default the first that is not empty
+    sheet: str | None = None  # of a workbook; by default the first that holds a table
     skip_lines: int | None = None  # above the header
     header: bool | None = None  # without one, the fields are column_1, column_2, ...
 

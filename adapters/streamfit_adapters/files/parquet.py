@@ -45,7 +45,7 @@ class ParquetReader(Reader):
     def read(self, fields: Mapping[str, Kind], extent: Extent) -> Iterator[Part | None]:
         names = [required_name(field, self._schema.names, self._name) for field in fields]
         texts = [name for name in names if is_text(self._schema.field(name).type)]
-        details = {**Trail(self._content, self._size).details(), "format": "parquet"}
+        details = {**Trail(self._content, self._size).details(), "format": "parquet", "marks": ""}
         conventions = None
         times = {field: kind for field, kind in fields.items() if kind is Kind.TIME}
         if any(name in texts for field, name in zip(fields, names, strict=True) if field in times):

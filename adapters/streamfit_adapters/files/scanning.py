@@ -113,7 +113,7 @@ def count_regular(text: Bytes, delimiter: int, width: int) -> int:
     return lines
 
 
-@kernel()
+@kernel(simd=True)  # unchecked: no step passes the last newline, or writes more than it has read
 def tidy(
     text: Bytes, delimiter: int, gap: int, kept: int, final: bool, out: Bytes, notes: Ints
 ) -> tuple[int, int, int, int]:

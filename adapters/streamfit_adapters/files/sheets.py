@@ -14,7 +14,7 @@ _ROWS_A_CHUNK = 10_000
 
 
 def sheet_as_csv(stored: IO[bytes], name: str | None) -> Iterator[bytes]:
-    """The named sheet, or else the first that has any cell."""
+    """The named sheet, or else the first that holds a table."""
     try:
         import openpyxl
     except ImportError:
@@ -25,12 +25,18 @@ def sheet_as_csv(stored: IO[bytes], name: str | None) -> Iterator[bytes]:
             workbook = openpyxl.load_workbook(stored, read_only=True, data_only=True)
         if name is not None and name not in workbook.sheetnames:
             raise unknown("sheet", name, workbook.sheetnames)
-        for sheet in workbook.worksheets if name is None else [workbook[name]]:
-            if (name or sheet.sheet_state == "visible") and any(map(any, _rows(sheet))):
-                yield from _as_csv(sheet)
-                return
+        yield from _as_csv(_likeliest(workbook.worksheets) if name is None else workbook[name])
     except (KeyError, SyntaxError) as error:  # a part that is absent, or is not XML
         raise OSError(f"it is not a sound workbook: {error}") from None
+
+
+def _likeliest(sheets: list[Any]) -> Any:
+    def likeness(sheet: Any) -> tuple[bool, bool, bool]:
+        """A sheet of notes has a single column, or few rows."""
+        widths = [sum(map(bool, row)) for row in islice(_rows(sheet), 100)]
+        return sheet.sheet_state == "visible", sum(width > 1 for width in widths) > 1, any(widths)
+
+    return max(sheets, key=likeness)
 
 
 def _rows(sheet: Any) -> Iterator[list[str | None]]:

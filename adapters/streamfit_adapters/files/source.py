@@ -152,20 +152,22 @@ class FileSource(Source):
         self, content: Content, span: Span | None, fields: Mapping[str, Kind], ledger: Ledger
     ) -> Iterator[Batch | None]:
         file, done = content.file, self._done
-        if (reader := open_reader(content, self._options, span)) is None:
-            return
+        reader, is_empty = open_reader(content, self._options, span), span is None
         size = _size(file) if self._total else 0
         placed = ledger.placed(span, content)
         if span and span.details["path"] != file.path:  # even with nothing new, note the move
             ledger.record(placed)
             nothing = pa.table({field: pa.array([], pa.string()) for field in fields})
             yield Batch(SHARD, nothing, placed, lambda _: [])
-        for part in reader.read(fields, Extent.after(span)):
-            batch = part.batch(SHARD, placed) if part else None
-            if batch:
-                ledger.record(batch.span)
-                self._done = done + int(size * reader.share(batch.span.end))
-            yield batch
+        if reader:
+            for part in reader.read(fields, Extent.after(span)):
+                batch = part.batch(SHARD, placed) if part else None
+                if batch:
+                    ledger.record(batch.span)
+                    self._done, is_empty = done + int(size * reader.share(batch.span.end)), False
+                yield batch
+        if is_empty and not self._options.follow:
+            log.warning("%s has no records", file.name)
 
     def _await_reader(self, file: File) -> Generator[None, None, Reader | None]:
         """A pipe's reader, once enough has come to tell its format."""

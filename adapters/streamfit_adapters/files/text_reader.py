@@ -146,7 +146,8 @@ class TextReader(Reader):
             end = chunk.rfind(layout.terminator) + 1
             if end:
                 _check_length(len(pending.rpartition(b"\n")[2]) + chunk.find(layout.terminator))
-                text = b"".join([pending, memoryview(chunk)[:end]])
+                is_whole = not pending and end == len(chunk)
+                text = chunk if is_whole else b"".join([pending, memoryview(chunk)[:end]])
                 block = layout.cut(text, False)
                 pending = text[block.size :] + chunk[end:]
             else:
@@ -171,14 +172,14 @@ class TextReader(Reader):
 def _detect(content: Content | Pipe, options: FileOptions) -> Layout | None:
     """The layout of some content; None if too little of it is there to tell."""
     name, head = content.file.name, content.head
-    if b"\0" in head[:100]:
+    if head[:40].count(0) > len(head[:40]) // 4:  # as in UTF-16
         raise UnicodeError
     if isinstance(content, Pipe):
         final = content.ended
     else:
         final = len(head) < HEAD_BYTES and not content.is_growing
     stated = options.format
-    if stated is None and re.search(r"\.(jsonl|ndjson)\b", name, re.I):
+    if stated is None and re.search(r"\.(jsonl?|ndjson)\b", name, re.I):
         stated = "json"
     if stated not in ("csv", "tsv", "xlsx") and (layout := detect_json(name, head, stated)):
         # The first bytes of a file that is being written may be those of either kind.
