@@ -141,7 +141,7 @@ def test_both_are_exact_while_the_records_fit(rng, d, count):
 
 
 def test_any_number_of_records_with_few_values_is_exact(rng):
-    records = rng.normal(20, 3, (100_000, 1)).round(2)[:, :1].clip(12, 28)
+    records = rng.normal(20, 3, (100_000, 1)).round(2).clip(12, 28)
     kde, probes = fitted(sf.KDE(), records), np.linspace(0, 40, 15)[:, None]
     assert kde.exact
     assert kde.logpdf(probes) == pytest.approx(exact_kde(records, probes), rel=1e-9)

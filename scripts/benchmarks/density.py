@@ -10,7 +10,7 @@ from benchmarks.harness import Row, timed
 
 def measure_kde_fit_and_evaluate():
     rng = np.random.default_rng(0)
-    for name, count in [("normal", 10**5), ("normal", 10**6), ("normal", 10**7), ("gamma", 10**6)]:
+    for name, count in [("normal", 10**5), ("normal", 10**6), ("normal", 10**7), ("gamma", 10**7)]:
         values = rng.normal(size=count) if name == "normal" else rng.gamma(2, size=count)
         yield _fit_and_evaluate(f"1-D KDE, fit and evaluate, {count:,} {name} records", values)
 

@@ -25,7 +25,9 @@ ANCHOR, ALLOWANCE, WEIGHT, SUM, SQUARES = range(5)
 BIN = 5
 _STEPS_PER_BANDWIDTH = 3
 _MOST_STEPS = 4096
-_EXTRA_BINS = 512  # shared among the steps by weight
+# The extra bins that lie below each share of the weight. They crowd about the quartiles, since an
+# error in those is an error in the bandwidth, and so in the density everywhere.
+_SHARES, _EXTRA_BINS = (0, 0.23, 0.27, 0.73, 0.77, 1), (0, 120, 240, 480, 600, 720)
 _LEFT_OFF = 1e-4  # the share of the weight at each end that the grid need not reach
 
 
@@ -38,7 +40,8 @@ def laid_over(cells: Cells, median: float, bandwidth: float, allowed: float) -> 
     steps = int(min(_MOST_STEPS, max(high - start, 0) / step + 1))
     edges = np.arange(steps + 1)
     below = np.append(0, ranks)[np.searchsorted(means, start + step * edges)]
-    firsts = edges + np.floor((below - below[0]) * (_EXTRA_BINS / ranks[-1]))
+    extra = np.interp(below / ranks[-1], _SHARES, _EXTRA_BINS)
+    firsts = edges + np.floor(extra - extra[0])
     header = start, 1 / step, steps, cells.is_exact
     slopes = firsts[1:] - firsts[:-1]
     lines = np.column_stack([firsts[:-1] - slopes * edges[:-1], slopes])

@@ -12,9 +12,10 @@ from streamfit.compiled.memory import scratch, segment
 from streamfit.errors import UsageError, unknown
 from streamfit.estimator import Param, Seed
 from streamfit.families.density import index
+from streamfit.families.density.base import Density
 from streamfit.families.density.cells import Cells
 from streamfit.families.density.spread import Spread
-from streamfit.families.density.summary import Density, DensityFamily
+from streamfit.families.density.summary import DensityFamily
 from streamfit.families.family import Names
 from streamfit.families.special import LOG_2PI
 from streamfit.families.triangles import cholesky, triangle, whitened_square

@@ -13,9 +13,10 @@ from streamfit.compiled.memory import scratch, segment
 from streamfit.errors import UsageError
 from streamfit.estimator import Param
 from streamfit.families.density import index
+from streamfit.families.density.base import Density
 from streamfit.families.density.cells import Cells
 from streamfit.families.density.spread import Spread
-from streamfit.families.density.summary import Density, DensityFamily
+from streamfit.families.density.summary import DensityFamily
 from streamfit.families.family import Names
 
 # A point of the index is a record, or one of the stand-ins for a cell: its position [d], its

@@ -122,7 +122,7 @@ def _pair(chosen: Ints, partners: Ints, groups: Ints) -> None:
     taken.fill(0.0)
     for i in chosen:
         j = partners[i]
-        if not (taken[i] or taken[j]):
+        if i != j and not (taken[i] or taken[j]):  # a cell infinitely far from all is its own
             taken[i] = taken[j] = 1
             groups[max(i, j)] = min(i, j)
     count = 0

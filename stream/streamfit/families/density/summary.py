@@ -1,17 +1,12 @@
 """What both densities keep of a stream, and how they score a record from it."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from streamfit import limits
 from streamfit.arrays import Floats, Ints
 from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import scratch, segment
-from streamfit.errors import LimitError
-from streamfit.estimator import Estimator, Param
 from streamfit.families.density import grid, index
 from streamfit.families.density.cells import Cells, cell_width
 from streamfit.families.density.reduction import gathered, reduced
@@ -171,31 +166,47 @@ class DensityFamily(Family):
         if not len(cells):
             return np.zeros(self.width())
         spread = measure(cells, precise and len(cells) <= self.capacity)
-        resolution = self.resolution(spread)
-        resolution = np.where((resolution > 0) & (resolution < math.inf), resolution, 1.0)
         if len(cells) > self.capacity:
             if self.d > 1:
-                cells = gathered(old, recent, resolution)
-            cells = reduced(cells, self.capacity, resolution)
+                cells = gathered(old, recent, self._unit(spread))
+            cells = reduced(cells, self.capacity, self._unit(spread))
             spread = measure(cells, precise) if precise else spread
+        return self._row(rows, cells, spread, precise)
 
-        seen = sum(row[SEEN] + row[RECENT] for row in rows)
-        growth = 2 if seen < 64 else 4 if seen < _WORTH_A_GRID else 8  # it learns ever less
-        bins = np.zeros(0)
-        if self.d == 1 and seen >= _WORTH_A_GRID and not precise:
-            bins = grid.laid_over(cells, spread.median[0], resolution[0], allowed=3 * growth)
-        tree = self.indexed(cells, spread, precise)
-        block = (
-            _LEAST_BLOCK
-            if precise
-            else min(max(int(seen) * (growth - 1), _LEAST_BLOCK), _MOST_HELD)
+    def _row(self, rows: list[Floats], cells: Cells, spread: Spread, precise: bool) -> Floats:
+        """The row that follows `rows`, whose records are all in these cells."""
+        weight, seen = (
+            sum(row[WEIGHT] for row in rows),
+            sum(row[SEEN] + row[RECENT] for row in rows),
         )
+        growth = _growth(seen, moving=any(row[GRID] and row[HELD] == row[BLOCK] for row in rows))
+        bins, block = np.zeros(0), _LEAST_BLOCK  # a settled row is seldom added to
+        if not precise:
+            block = min(max(int(seen) * (growth - 1), _LEAST_BLOCK), _MOST_HELD)
+            # Exact cells can take only repeats, so their grid pays only if values do repeat.
+            if self.d == 1 and seen >= _WORTH_A_GRID and seen > 2 * len(cells):
+                bins = grid.laid_over(cells, spread.median[0], self._unit(spread)[0], 3 * growth)
+        tree = self.indexed(cells, spread, precise)
         header = np.zeros(HEADER)
         header[WEIGHT], header[GAIN] = weight, 1
         header[SEEN:BLOCK] = seen, weight, growth * weight
         header[BLOCK:] = block, len(bins), len(tree), cells.table.size
         room = np.zeros(block * (self.d + 1))
         return np.concatenate([header, bins, tree, cells.table, room], axis=None)
+
+    def _unit(self, spread: Spread) -> Floats:
+        """The resolution, or 1 for a field that has none."""
+        resolution = self.resolution(spread)
+        return np.where((resolution > 0) & (resolution < math.inf), resolution, 1.0)
+
+
+def _growth(seen: float, moving: bool) -> int:
+    """The factor by which the weight may grow before the next digest.
+
+    The more records a steady stream has shown, the less the next ones change its density. One that
+    is `moving` has just filled a block with records that the grid did not expect.
+    """
+    return 2 if seen < 64 or moving else 4 if seen < _WORTH_A_GRID else 8
 
 
 def _united(parts: list[tuple[Cells, float]], weight: float) -> Cells:
@@ -243,26 +254,3 @@ def _calibrate(family: DensityFamily, tree: Floats) -> None:
         witness[index.LEVEL] = -math.inf if math.isnan(level) else level
     index.rank_witnesses(tree, family.d)
     tree[index.CALIBRATED] = 1
-
-
-class Density(Estimator):
-    """What `KDE` and `KNNDensity` have in common."""
-
-    dimension: int | None = None
-    exact = Param[bool]()
-
-    def pdf(self, x: Any) -> Any:
-        """The density at one record, or at each of many."""
-        return np.exp(self.logpdf(x))
-
-    def surprise(self, x: Any) -> Any:
-        """Minus the log-density as of the last digest, which is far cheaper than `logpdf` while
-        records keep coming. Before the first digest it is minus `logpdf`."""
-        return super().surprise(x) if self._state[self._slot][INDEX] else -self.logpdf(x)
-
-    def _shape(self, dimension: int, fields: Sequence[str] | None, final: bool = True) -> None:
-        if dimension > limits.DENSITY_FIELDS:
-            raise LimitError(
-                f"{self.name} reads at most {limits.DENSITY_FIELDS} fields, not {dimension}"
-            )
-        super()._shape(dimension, fields, final)

@@ -1,0 +1,34 @@
+"""What the two density estimators have in common."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamfit import limits
+from streamfit.errors import LimitError
+from streamfit.estimator import Estimator, Param
+from streamfit.families.density.summary import INDEX
+
+
+class Density(Estimator):
+    """A density read from cells. It is `exact` while no two distinct records share a cell."""
+
+    dimension: int | None = None
+    exact = Param[bool]()
+
+    def pdf(self, x: Any) -> Any:
+        """The density at one record, or at each of many."""
+        return np.exp(self.logpdf(x))
+
+    def surprise(self, x: Any) -> Any:
+        """Minus the log-density as of the last digest, which is far cheaper than `logpdf` while
+        records keep coming. Before the first digest it is minus `logpdf`."""
+        return super().surprise(x) if self._state[self._slot][INDEX] else -self.logpdf(x)
+
+    def _shape(self, dimension: int, fields: Sequence[str] | None, final: bool = True) -> None:
+        if dimension > limits.DENSITY_FIELDS:
+            raise LimitError(
+                f"{self.name} reads at most {limits.DENSITY_FIELDS} fields, not {dimension}"
+            )
+        super()._shape(dimension, fields, final)
