@@ -236,6 +236,46 @@ def test_agrees_with_the_standard_library_at_any_block_size(saved, monkeypatch, 
     assert found == [tuple(row) for row in rows]
 
 
+@pytest.mark.parametrize("digits", [15, 19])
+def test_numbers_are_rounded_as_python_rounds_them(saved, digits):
+    chance, cells = random.Random(digits), ["-0", "5.", ".5", "007"]
+    for _ in range(3000):
+        cell = "".join(chance.choices("0123456789", k=chance.randint(1, digits)))
+        point = chance.randint(0, len(cell))
+        cells.append(f"{chance.choice(['', '-'])}{cell[:point]}.{cell[point:]}")
+    assert Run(v="number").read(saved("v\n" + "\n".join(cells))) == list(map(float, cells))
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"), [("-", None), (".", None), ("1.2.3", BAD), ("1-2", BAD)]
+)
+def test_near_numbers(saved, cell, value):
+    assert Run(v="number").read(saved(f"v\n1\n{cell}\n")) == [1, value]
+
+
+def test_joined_files_repeat_their_header(saved):
+    path = saved(CLEAN + CLEAN + "site,1,1\n")
+    assert Run(site="label").read(path) == ["north", "south", "north"] * 2 + ["site"]
+    assert Run(n="number").read(path) == [1, 2, 3, 1, 2, 3, 1]
+
+
+def test_odd_lines_among_many_regular_ones(saved):
+    lines = [f"a-rather-long-label-{number},{number}" for number in range(20_000)]
+    lines[5], lines[9000], lines[9001], lines[19_999] = "x", '"y\n", 9000', "", "z,1,2"
+    run, path = Run(k="label", v="number"), saved("k,v\n" + "\n".join(lines))
+    kept = [number for number in range(19_999) if number not in (5, 9001)]
+    assert run.read(path) == [("y\n" if n == 9000 else f"a-rather-long-label-{n}", n) for n in kept]
+    assert run.positions == [f"{path}:{n + 2 + (n > 9000)}" for n in kept]
+    assert [reject.position for reject in run.rejects] == [f"{path}:7", f"{path}:20002"]
+
+
+def test_spreadsheet_days_are_pointed_out(saved, caplog):
+    path = saved("t,v\n46054.5,1\n")
+    assert Run(t="time").read(path) == [46054.5]
+    assert "--time-format excel" in caplog.text
+    assert Run(t="time").read(path, time_format="excel") == [day(2, 1) + 43200]
+
+
 def test_options_settle_what_is_not_worked_out(saved):
     path = saved("a:b\nc:d\n1:2\n")
     assert sample_of(path, delimiter=":", skip_lines=1).to_pydict() == {"c": ["1"], "d": ["2"]}

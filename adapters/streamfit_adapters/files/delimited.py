@@ -2,7 +2,6 @@
 
 import codecs
 import logging
-import operator
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -12,29 +11,20 @@ from functools import reduce
 from typing import Any, Self
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from streamfit import limits
-from streamfit.arrays import Ints
+from streamfit.arrays import Mask
 from streamfit.records.kinds import Kind
-from streamfit_adapters.files import scanning
+from streamfit.records.numbers import plain_text
+from streamfit_adapters.files.cells import Cells, cut_cells
 from streamfit_adapters.files.dialect import Dialect, sniff
 from streamfit_adapters.files.layouts import Block, Layout
 from streamfit_adapters.files.options import FileOptions
 from streamfit_adapters.files.reader import required_name
-from streamfit_adapters.files.scanning import END, GOOD, LINE, START, VERDICT
-from streamfit_adapters.json_records import BadLine, Records, count_lines
+from streamfit_adapters.json_records import Records
 
 log = logging.getLogger("streamfit")
-
-# polars would take text that starts so for a zlib stream, or would drop its start.
-_MISLEADING_STARTS = (b"x^", b"x\x01", b"x\x9c", b"x\xda", b"\x1f", codecs.BOM_UTF8)
-_TIDY_SYNTAX: dict[str, Any] = {
-    "separator": chr(scanning.CELL_END),
-    "eol_char": chr(scanning.RECORD_END),
-    "quote_char": None,
-}
 
 
 class Delimited(Layout):
@@ -42,8 +32,7 @@ class Delimited(Layout):
         self._file_name, self.dialect = file_name, dialect
         self.terminator, self.start, self.first_line = newline.encode(), start, dialect.skipped + 1
         self._columns = _unique_names(dialect.names)
-        self._kept = max(self._columns.values()) + 1
-        self._typed = True  # until a numeric column holds something else
+        self._wordy: set[str] = set()
         self._warned = False
 
     @classmethod
@@ -71,46 +60,34 @@ class Delimited(Layout):
         }
 
     def cut(self, text: bytes, final: bool) -> Block:
-        dialect = self.dialect
         if self.terminator != b"\n":
             text = text.replace(self.terminator, b"\n")
-        is_plain = not dialect.gap and dialect.width == len(dialect.names) == self._kept
-        if is_plain and not text.startswith(_MISLEADING_STARTS):
-            codes = np.frombuffer(text.ljust(scanning.WINDOW, b"\0"), np.uint8)
-            lines = scanning.count_regular(codes, ord(dialect.delimiter), dialect.width)
-            if lines >= 0:
-                return Block(len(text), lines, text)
-        # A dummy first record keeps the start of the text from misleading the parser.
-        lead = b"0" + bytes([scanning.CELL_END]) * (self._kept - 1) + bytes([scanning.RECORD_END])
-        out = np.empty(len(text) + 1, np.uint8)
-        notes = np.empty((count_lines(text), 4), np.int64)
-        delimiter = scanning.NEWLINE if dialect.gap else ord(dialect.delimiter)
-        size, lines, written, count = scanning.tidy(
-            np.frombuffer(text, np.uint8), delimiter, dialect.gap, self._kept, final, out, notes
+        stretches = list(cut_cells(text, self.dialect, final))
+        return Block(
+            sum(cells.size for cells in stretches), stretches[-1].end_line, text, stretches
         )
-        return Block(size, lines, b"".join([lead, out[:written].data]), (text, notes[:count]))
 
     def parse(self, block: Block, fields: Mapping[str, Kind]) -> Records:
         names = list(self._columns)
+        spelt = {field: required_name(field, names, self._file_name) for field in fields}
         columns = {
-            field: self._columns[required_name(field, names, self._file_name)] for field in fields
+            field: self._numbers(block, name)
+            if fields[field] is Kind.NUMBER
+            else self._column(block, name)
+            for field, name in spelt.items()
         }
-        as_text = {columns[field] for field, kind in fields.items() if kind is not Kind.NUMBER}
-        frame = None
-        if self._typed and (numbers := set(columns.values()) - as_text):
-            with suppress(pl.exceptions.ComputeError):
-                frame = self._read(block, set(columns.values()), numbers)
-            self._typed = frame is not None
-        lines, bad = self._lines(block)
-        if frame is None:
-            frame = self._read(block, set(columns.values()), set())
-            if (repeats := self._repeated_headers(block, frame)) is not None:
-                frame, lines = frame.filter(~repeats), lines[~repeats.to_numpy()]
-        arrays = {
-            field: frame[str(column)].to_arrow(compat_level=pl.CompatLevel.newest())
-            for field, column in columns.items()
-        }
-        return Records(pa.table(arrays), lines, bad)
+        lines = np.concatenate([cells.lines for cells in block.notes])
+        table = pa.table(columns)
+        # Where files have been joined the header comes again, which a column of numbers rules out.
+        may_repeat = len(names) > 1 and columns and pa.float64() not in table.schema.types
+        if may_repeat and self._are_names(block, list(spelt.values())[:1]).any():
+            kept = ~self._are_names(block, names)
+            table = pa.table(
+                {field: plain_text(column).filter(kept) for field, column in columns.items()}
+            )
+            lines = lines[kept]
+        self._warn_of_joined_lines(block)
+        return Records(table, lines, [line for cells in block.notes for line in cells.bad])
 
     def sample(self, block: Block) -> pa.Table:
         return self.parse(block, dict.fromkeys(self._columns, Kind.LABEL)).table
@@ -119,69 +96,37 @@ class Delimited(Layout):
         pattern = rb'"[-+\d. ]*,\d' if self.dialect.delimiter == "," else rb",\d"
         return re.search(pattern, text) is not None
 
-    def _lines(self, block: Block) -> tuple[Ints, list[BadLine]]:
-        """The line of each good record, and the bad ones."""
-        if block.notes is None:
-            return np.arange(block.lines), []
-        text, notes = block.notes
-        if len(notes) < block.lines:
-            self._check_long_cells(text, notes, block.lines)
-        good = notes[:, VERDICT] == GOOD
-        return notes[:, LINE][good], [self._bad_line(text, note) for note in notes[~good].tolist()]
+    def _column(self, block: Block, name: str, read: Any = Cells.column) -> pa.Array:
+        parts = [read(cells, self._columns[name], self.dialect.kept) for cells in block.notes]
+        return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
 
-    def _repeated_headers(self, block: Block, frame: pl.DataFrame) -> pl.Series | None:
-        """The rows that are the header again, as where files have been joined; None if none are."""
+    def _numbers(self, block: Block, name: str) -> pa.Array:
+        """A column as floats; or as text, once it has held anything but numbers."""
+        if name not in self._wordy:
+            with suppress(pa.ArrowInvalid):
+                return self._column(block, name, Cells.numbers)
+        self._wordy.add(name)
+        return self._column(block, name)
 
-        def are_names(cells: pl.DataFrame) -> pl.Series:
-            equal = (column.eq_missing(self.dialect.names[int(column.name)]) for column in cells)
-            return reduce(operator.and_, equal)
-
-        if len(self._columns) < 2 or not are_names(frame).any():
-            return None
-        return are_names(self._read(block, set(self._columns.values()), set()))
-
-    def _read(self, block: Block, columns: set[int], numbers: set[int]) -> pl.DataFrame:
-        if not block.text.isascii():
-            block.text.decode()  # the parser checks only the columns that it reads
-        is_tidied = block.notes is not None
-        frame = pl.read_csv(
-            block.text,
-            has_header=False,
-            schema={
-                str(column): pl.Float64 if column in numbers else pl.String
-                for column in range(self._kept)
-            },
-            columns=sorted(columns),
-            **(_TIDY_SYNTAX if is_tidied else {"separator": self.dialect.delimiter}),
+    def _are_names(self, block: Block, names: list[str]) -> Mask:
+        """Which rows have, in these columns, the columns' own names."""
+        equal = (
+            pc.equal(plain_text(self._column(block, name)), self.dialect.names[self._columns[name]])
+            for name in names
         )
-        return frame.slice(1) if is_tidied else frame
+        return np.asarray(reduce(pc.and_, equal).fill_null(False))
 
-    def _bad_line(self, text: bytes, note: list[int]) -> BadLine:
-        found = "1 field" if note[VERDICT] == 1 else f"{note[VERDICT]} fields"
-        reason = {
-            scanning.STRAY_QUOTE: "a stray quote",
-            scanning.CONTROL_CHARACTER: "a control character",
-        }.get(note[VERDICT], f"{found} where the header has {self._kept}")
-        record = text[note[START] : note[END]][: 4 * limits.REJECT_CHARACTERS]
-        return BadLine(note[LINE], reason, record.decode(errors="backslashreplace").rstrip())
-
-    def _check_long_cells(self, text: bytes, notes: Ints, lines: int) -> None:
-        """Two stray quotes can pass for one quoted cell. Say so if its lines look like records."""
-        if self._warned or self.dialect.gap:
-            return
-        delimiter = self.dialect.delimiter.encode()
-        for note in notes[np.diff(notes[:, LINE], append=lines) > 1].tolist():
-            parts = text[note[START] : note[END]].splitlines()
-            if len(parts) > 1 and all(part.count(delimiter) >= self._kept - 1 for part in parts):
-                self._warned = True
+    def _warn_of_joined_lines(self, block: Block) -> None:
+        for cells in block.notes:
+            if cells.joined and not self._warned:
+                self._warned, lines = True, cells.joined.decode().splitlines()
                 log.warning(
                     "%s: quotes join %d lines into one record, though each looks like a record; "
                     "check for a stray quote in the line %.80r",
                     self._file_name,
-                    len(parts),
-                    parts[0].decode(),
+                    len(lines),
+                    lines[0],
                 )
-                return
 
 
 def _unique_names(names: tuple[str, ...]) -> dict[str, int]:

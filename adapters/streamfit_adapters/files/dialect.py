@@ -3,6 +3,7 @@
 import csv
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -25,6 +26,11 @@ class Dialect:
     width: int  # cells in a usual row, with any empty ones that end it
     skipped: int  # lines above the first record
     has_header: bool = True
+
+    @cached_property
+    def kept(self) -> int:
+        """How many cells a record needs: those up to the last that has a name."""
+        return max(column + 1 for column, name in enumerate(self.names) if name)
 
 
 class _Fit(NamedTuple):
@@ -107,13 +113,12 @@ def _fit(
         dialect = Dialect(delimiter, gap, names, rows.width, start.line, has_header=False)
         return _Fit(0 if is_prose else len(rows.usual) / len(rows.body), dialect)
     names = ("",) * rows.has_row_names(header, delimiter) + tuple(header.cells)
-    named = max(column + 1 for column, name in enumerate(names) if name)
     below = [row.cells for row in rows.body if row.line > header.line]
-    suited = sum(len(cells) >= named and not any(cells[named:]) for cells in below)
     skipped = header.end
     for row in rows.filled:  # units and remarks that go with the header
         if row.line == skipped and row.is_comment and rows.numeric and rows.is_wordy(row):
             skipped = row.end
-    score = 1 + (1 + suited) / (len(rows.body) + header.is_comment)
     dialect = Dialect(delimiter, gap, names, max(rows.width, len(names)), skipped)
+    suited = sum(len(cells) >= dialect.kept and not any(cells[dialect.kept :]) for cells in below)
+    score = 1 + (1 + suited) / (len(rows.body) + header.is_comment)
     return _Fit(0 if is_prose or len(names) == 1 else score, dialect)

@@ -1,119 +1,18 @@
-"""Kernels that find where records end, and which of them are not well formed.
-
-The libraries that parse cells take a block whole or not at all, and let a short or long row pass.
-These loops check a block first, and rewrite one that is untidy so that it can be parsed.
-"""
-
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+"""Kernels that go through untidy text byte by byte, and rewrite it in a form that parses fast."""
 
 from streamfit.arrays import Bytes, Ints
-from streamfit.compiled.jit import COMPILING, helper, kernel
+from streamfit.compiled.jit import helper, kernel
 from streamfit.limits import QUOTED_BYTES
 
 NEWLINE, RETURN, QUOTE, SPACE, TAB, HASH, BACKSLASH = b'\n\r" \t#\\'
-# Tidy text has ASCII's own separators after each cell and record, and so needs no quoting.
-CELL_END, RECORD_END = 0x1F, 0x1E
-WINDOW = 64  # bytes that `count_regular` looks at together, one bit each
+CELL_END = 0xFF  # never part of UTF-8, so tidy text needs no quoting
 
 # What `tidy` notes for each record. A verdict that is not negative is a wrong number of cells.
 LINE, START, END, VERDICT = range(4)
-GOOD, STRAY_QUOTE, CONTROL_CHARACTER, _EMPTY, _UNFINISHED = range(-1, -6, -1)
-
-_NONE, _ONE, _TOP = np.uint64(0), np.uint64(1), np.uint64(WINDOW - 1)
-
-
-def _equal_bits(_: Any, text: Any, start: Any, code: Any) -> Any:
-    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        vector = ir.VectorType(ir.IntType(8), WINDOW)
-        data = context.make_array(text)(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer())
-        first = builder.insert_element(vector(None), arguments[2], ir.IntType(32)(0))
-        codes = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WINDOW)(None))
-        equal = builder.icmp_unsigned("==", builder.load(address, align=1), codes)
-        return builder.bitcast(equal, ir.IntType(WINDOW))
-
-    return types.uint64(text, types.intp, types.uint8), build
-
-
-def _count_bits(_: Any, bits: Any) -> Any:
-    return types.int64(types.uint64), lambda _, builder, __, arguments: builder.ctpop(arguments[0])
-
-
-if TYPE_CHECKING or not COMPILING:
-
-    def equal_bits(text: Bytes, start: int, code: int) -> np.uint64:
-        """Bit i tells whether text[start + i] is `code`."""
-        packed = np.packbits(text[start : start + WINDOW] == code, bitorder="little")
-        return np.uint64(int.from_bytes(packed.tobytes(), "little"))
-
-    def count_bits(bits: np.uint64) -> int:
-        return int(bits).bit_count()
-
-else:
-    equal_bits, count_bits = intrinsic(_equal_bits), intrinsic(_count_bits)
-
-
-@helper()
-def _after(bits: np.uint64, previous: np.uint64) -> np.uint64:
-    """The places that follow those in `bits`, or follow the end of the `previous` window."""
-    return bits << _ONE | previous >> _TOP
+GOOD, STRAY_QUOTE, _EMPTY, _UNFINISHED = range(-1, -5, -1)
 
 
 @kernel()
-def count_regular(text: Bytes, delimiter: int, width: int) -> int:
-    """The number of lines, or -1 unless each is a record of `width` cells with no space around.
-
-    Works on bit masks, after Langdale and Lemire, "Parsing gigabytes of JSON per second" (2019).
-    `text` has at least WINDOW bytes.
-    """
-    lines = delimiters = line_start = 0
-    inside = closing = blanks = returns = _NONE
-    edges = ~_NONE
-    for start in range(0, len(text), WINDOW):
-        window = min(start, len(text) - WINDOW)
-        overlap = np.uint64(start - window)
-        quotes = equal_bits(text, window, QUOTE) >> overlap
-        newlines = equal_bits(text, window, NEWLINE) >> overlap
-        were_edges, were_closing, were_blanks, were_returns = edges, closing, blanks, returns
-        inside = quotes ^ inside >> _TOP
-        if inside:  # a running exclusive or marks what lies between quotes
-            for power in range(6):
-                inside ^= inside << np.uint64(1 << power)
-        opening, closing = quotes & inside, quotes & ~inside
-        between = equal_bits(text, window, delimiter) >> overlap & ~inside
-        returns = equal_bits(text, window, RETURN) >> overlap & ~inside
-        blanks = (equal_bits(text, window, SPACE) | equal_bits(text, window, TAB)) >> overlap
-        blanks &= ~inside & ~between
-        edges = between | newlines
-        starts_cell, after_closing = _after(edges, were_edges), _after(closing, were_closing)
-        if (
-            newlines & inside
-            | opening & ~(starts_cell | after_closing)
-            | after_closing & ~(edges | returns | opening)
-            | blanks & starts_cell
-            | _after(blanks, were_blanks) & (edges | returns)
-            | _after(returns, were_returns) & ~newlines
-        ):
-            return -1
-        while newlines:
-            before = ~newlines & (newlines - _ONE)
-            end = start + count_bits(before)
-            is_empty = end - line_start - count_bits(returns & before & ~(before >> _ONE)) < width
-            if is_empty or delimiters + count_bits(between & before) != width - 1:
-                return -1
-            lines, delimiters, line_start = lines + 1, 0, end + 1
-            between &= ~before
-            newlines &= newlines - _ONE
-        delimiters += count_bits(between)
-    return lines
-
-
-@kernel(simd=True)  # unchecked: no step passes the last newline, or writes more than it has read
 def tidy(
     text: Bytes, delimiter: int, gap: int, kept: int, final: bool, out: Bytes, notes: Ints
 ) -> tuple[int, int, int, int]:
@@ -155,7 +54,6 @@ def _tidy_record(
 ) -> tuple[int, int, int]:
     """Where the record ends in `text`, which ends with a newline, and in `out`; and its verdict."""
     cells = last_filled = 0
-    verdict = GOOD
     while True:
         while _is_blank(text[at], delimiter):
             at += 1
@@ -182,8 +80,6 @@ def _tidy_record(
                 filled_end = written + 1
             elif gap == 1 or (gap == 2 and _is_blank(text[at], delimiter)):
                 break
-            if RECORD_END <= code <= CELL_END:
-                verdict = CONTROL_CHARACTER
             out[written] = code
             written += 1
         filled = was_quoted or filled_end > cell_start
@@ -192,11 +88,10 @@ def _tidy_record(
             last_filled = cells
         written = cell_start
         if cells <= kept and (filled or not gap):
-            out[filled_end] = RECORD_END if cells == kept else CELL_END
+            out[filled_end] = CELL_END
             written = filled_end + 1
         if code == NEWLINE:
-            if cells < kept or last_filled > kept:
-                verdict = cells
+            verdict = cells if cells < kept or last_filled > kept else GOOD
             return at, written, verdict if last_filled else _EMPTY
 
 
