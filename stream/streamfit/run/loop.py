@@ -60,6 +60,7 @@ class Run:
         self._first_reject: Reject | None = None
         self._resources, self._locked = ExitStack(), False
         self._next_checkpoint = time.monotonic() + handling.checkpoint_seconds
+        self._checkpoint_cost = 0.0
 
     def finish(self) -> Snapshot:
         """Read to the end, and return all that is known: with a state folder, its whole content."""
@@ -175,7 +176,9 @@ class Run:
                 shard.close(due)
         if (started := time.monotonic()) >= self._next_checkpoint:
             self._checkpoint_all(only_if_read=True)
-            pause = _WORK_PER_CHECKPOINT * (time.monotonic() - started)
+            # The lesser of two, or one that had to compile or wait would hold up a live feed.
+            before, self._checkpoint_cost = self._checkpoint_cost, time.monotonic() - started
+            pause = _WORK_PER_CHECKPOINT * min(before, self._checkpoint_cost)
             self._next_checkpoint = time.monotonic() + max(self.handling.checkpoint_seconds, pause)
         for observer in self.observers:
             observer.on_tick(self)
