@@ -25,7 +25,7 @@ _CLIENT = {
 }
 _CONSUMER = {
     "isolation_level": "read_committed",
-    "fetch_max_bytes": 8 * 2**20,
+    "fetch_max_bytes": 4 * 2**20,
     "max_partition_fetch_bytes": 4 * 2**20,
     "max_poll_records": 2**30,  # chunks
     "metadata_max_age_ms": 5000,  # a group notices added partitions this soon
@@ -81,6 +81,14 @@ class Consumer(KafkaConsumer):  # type: ignore[misc]
             elif error is not errors.UnknownTopicOrPartitionError:
                 raise error(topic.name)
         return topics
+
+
+def gathering(settings: Mapping[str, Any]) -> dict[str, int]:
+    """Let the broker gather a live feed's messages for a moment, as each poll has a fixed cost."""
+    merged = {**_CONSUMER, **settings}
+    full = min(merged["fetch_max_bytes"], merged["max_partition_fetch_bytes"])
+    # Well under a full fetch, or every fetch of a backlog would wait too.
+    return {"fetch_min_bytes": full // 4, "fetch_max_wait_ms": TICK_MS - 100}
 
 
 def open_producer(servers: Sequence[str], settings: Mapping[str, Any]) -> KafkaProducer:

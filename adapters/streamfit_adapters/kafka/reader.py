@@ -14,7 +14,7 @@ from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition, 
 
 from streamfit.run.source import Shards, Span
 from streamfit_adapters.kafka import positions
-from streamfit_adapters.kafka.client import ANSWER_MS, TICK_MS, Consumer
+from streamfit_adapters.kafka.client import ANSWER_MS, TICK_MS, Consumer, gathering
 from streamfit_adapters.kafka.cluster import Cluster
 from streamfit_adapters.kafka.hook import Chunk
 from streamfit_adapters.kafka.positions import shard_name
@@ -24,8 +24,6 @@ log = logging.getLogger("streamfit")
 
 _IDLE_CHECK_SECONDS = 2.0
 _SHORT_POLL_MS = 100  # with nothing to fetch: a poll does not end early for an assignment
-# On a live feed the broker gathers messages for a moment, since each poll has a fixed cost.
-_LIVE = {"fetch_min_bytes": 2**20, "fetch_max_wait_ms": TICK_MS - 100}
 # Committed with an offset, this tells other workers that --until-end stopped there.
 _FINISHED = "end"
 _REBALANCING = (
@@ -52,12 +50,8 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._commit_due = False
         self._joined = options.group is None
         self._failure: Exception | None = None
-        self._client = Consumer(
-            cluster.address.servers,
-            settings,
-            group_id=options.group,
-            **({} if options.until_end else _LIVE),
-        )
+        waits = {} if options.until_end else gathering(settings)
+        self._client = Consumer(cluster.address.servers, settings, group_id=options.group, **waits)
 
     def begin(self) -> None:
         if self._options.group is None:
