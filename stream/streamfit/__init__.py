@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from streamfit.keyed import Keyed as Keyed
     from streamfit.result import Fit as Fit
     from streamfit.run.api import fit as fit
+    from streamfit.run.frozen import score as score
     from streamfit.snapshots.api import load as load
     from streamfit.snapshots.api import merge as merge
     from streamfit.snapshots.api import save as save
@@ -57,6 +58,7 @@ _MODULE_OF = {
     "load": "snapshots.api",
     "merge": "snapshots.api",
     "save": "snapshots.api",
+    "score": "run.frozen",
 }
 __all__ = [*_MODULE_OF]
 

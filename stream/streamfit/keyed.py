@@ -65,9 +65,13 @@ class Keyed(Mapping[Any, Model], Generic[Model]):
         slot = index.remembered.get(key) if type(key) is str or type(key) is int else None
         if slot is None:
             slot = index.slot(key, learn=False)
-        add = state.add_one
-        if not 0 <= slot < state.count or add(slot, w, x, t, sequence) is None:
-            self.update_many([key], [x], [w], listed(t), listed(sequence))
+        if 0 <= slot < state.count:
+            add = state.add_one
+            if add(slot, w, x, t, sequence):
+                return
+        elif slot < 0 and self._start(key, x, w, t, sequence):
+            return
+        self.update_many([key], [x], [w], listed(t), listed(sequence))
 
     def update_many(
         self, keys: Any, values: Any, weights: Any = None, t: Any = None, sequence: Any = None
@@ -144,6 +148,15 @@ class Keyed(Mapping[Any, Model], Generic[Model]):
 
     def __setstate__(self, parts: tuple[Model, State, KeyIndex]) -> None:
         self.model, self._index = parts[0]._view(parts[1], 0), parts[2]
+
+    def _start(self, key: Any, x: Any, w: float, t: Any, sequence: Any) -> bool:
+        """Try a new key's first record in a spare row, so that a refused one leaves no key."""
+        state, slot = self._state, len(self._index)
+        state.resize(slot + 1)
+        try:
+            return bool(state.add_one(slot, w, x, t, sequence)) and self._index.slot(key) == slot
+        finally:
+            state.count = len(self._index)
 
     def _key_columns(self, reading: Reading, keys: Any) -> list[pa.Array]:
         if (

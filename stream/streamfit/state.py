@@ -117,7 +117,7 @@ class State:
             self._hold(Rows(heap, used, starts, sizes, missing))
         end = used[0] + width * (count - self.count)
         starts[self.count : count] = np.arange(used[0], end, width)
-        sizes[self.count : count] = width
+        sizes[self.count : count], missing[self.count : count] = width, 0
         used[0], self.count = end, count
 
     def add(self, slots: Codes, records: Floats, weights: Floats = UNIT_WEIGHT) -> None:

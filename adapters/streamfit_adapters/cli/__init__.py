@@ -12,7 +12,7 @@ import typer
 import streamfit
 from streamfit.errors import StreamfitError, UsageError
 from streamfit.text import printable
-from streamfit_adapters.cli import fit, snapshots
+from streamfit_adapters.cli import fit, score, snapshots
 
 app = typer.Typer(
     add_completion=False,
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (fit.fit, snapshots.show, snapshots.merge, snapshots.export):
+for command in (fit.fit, snapshots.show, snapshots.merge, score.score, snapshots.export):
     app.command()(command)
 
 

@@ -14,9 +14,10 @@ from typing import Any, ClassVar, Self, TypeVar, cast, dataclass_transform
 
 from numba import config, types
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr
-from numba.extending import lower_builtin, register_jitable
+from numba.extending import lower_builtin
 
 from streamfit.compiled.cache import CachingDispatcher
+from streamfit.compiled.linking import link_on_call, type_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -56,12 +57,20 @@ def helper(
     """Let compiled code call a function. Called from Python, it stays plain Python."""
     options = compile_options(allocates, simd, checked)
     inlined = inline and not (allocates or simd)
-    return cast(Callable[[Function], Function], register_jitable(forceinline=inlined, **options))
+
+    def decorate(function: Function) -> Function:
+        if COMPILING:
+            link_on_call(function, options | {"forceinline": inlined})
+        return function
+
+    return decorate
 
 
 def view(function: Function) -> Function:
     """A helper that returns a `segment` of its argument, which needs no reference counting."""
-    return cast(Function, register_jitable(forceinline=True, **compile_options(True))(function))
+    if COMPILING:
+        link_on_call(function, compile_options(allocates=True) | {"forceinline": True})
+    return function
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -98,7 +107,7 @@ def _expose(method: FunctionType) -> None:
     helper()(method)
 
     def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        function = context.typing_context.resolve_value_type(method)
+        function = type_of(method)
         signature = function.get_call_type(context.typing_context, signature.args, {})
         return context.get_function(function, signature)(builder, arguments)
 
@@ -121,7 +130,7 @@ class _Methods(AttributeTemplate):  # type: ignore[misc]
             key = (Compilable, method)
 
             def generic(self, arguments: Any, keywords: Any) -> Any:
-                function = context.resolve_value_type(method)
+                function = type_of(method)
                 return function.get_call_type(context, (packed, *arguments), keywords).as_method()
 
         return types.BoundFunction(Call, packed)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from streamfit import limits
 from streamfit.arrays import Codes
 from streamfit.families.family import UNSEEN
-from streamfit.records.vocabulary import Vocabulary
+from streamfit.records.vocabulary import REMEMBERED, Vocabulary
 
 _TOO_MANY = (
     "more than {limit:,} keys, which is the limit; is the key a unique id or a time? "
@@ -26,6 +26,7 @@ class KeyIndex:
         # A compound key is in turn a text: the bytes of its parts' codes.
         self._whole = self._parts[0] if len(fields) == 1 else Vocabulary(limits.KEYS, _TOO_MANY)
         self.remembered = self._whole.remembered
+        self._slot_of_codes: dict[tuple[int, ...], int] = {(): 0}
 
     def __len__(self) -> int:
         return len(self._whole) if self.fields else 1
@@ -47,7 +48,12 @@ class KeyIndex:
         codes = [known.code(part, learn) for known, part in zip(self._parts, parts, strict=True)]
         if min(codes, default=0) < 0:
             return min(codes)
-        return int(self._compound(np.array([codes], np.int32), learn)[0]) if codes else 0
+        known_as = tuple(codes)
+        if (slot := self._slot_of_codes.get(known_as)) is None:
+            slot = int(self._compound(np.array([codes], np.int32), learn)[0])
+            if slot >= 0 and len(self._slot_of_codes) < REMEMBERED:
+                self._slot_of_codes[known_as] = slot
+        return slot
 
     def columns(self) -> list[pa.Array]:
         """Each field's text, by slot."""

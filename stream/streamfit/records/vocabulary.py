@@ -26,7 +26,7 @@ NO_LABEL = -1
 _COUNT, _TEXT_USED = 0, 1
 _INLINE = 12
 _SMALL_INTEGERS = 1 << 22  # below this, an integer finds its code by position
-_REMEMBERED = 1 << 18  # values that `code` keeps in a dictionary
+REMEMBERED = 1 << 18  # values that `code` keeps in a dictionary
 _MOST_TEXT = 2**31 - 1  # a view's offset has 31 bits
 
 
@@ -76,7 +76,7 @@ class Vocabulary(Sequence[str]):
             return NO_LABEL
         if (code := self.remembered.get(text)) is None:
             code = int(self._intern(pa.array([text], pa.string_view()), learn)[0])
-        if code >= 0 and len(self.remembered) < _REMEMBERED:
+        if code >= 0 and len(self.remembered) < REMEMBERED:
             self.remembered[value if plain else text] = code
         return code
 

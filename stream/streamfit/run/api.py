@@ -55,16 +55,20 @@ def run_fit(
     roles = (time, weight, sequence, _several(missing))
     job = Job(_several(models), _several(by), *roles, half_life, window, every, lateness, expire)
     folder = None if state is None else StateFolder(state)
-    if isinstance(scores, ScoreSink | None):
-        sink = scores
-    else:
-        sink = adapter("open_scores")(scores, source_options.get("kafka_config"))
+    sink = score_sink(scores, source_options)
     if threshold is not None and scores is None:
         raise UsageError("--threshold picks among the scores, so it needs --scores")
     handling = Handling(folder, keep, strict, sink, threshold, checkpoint_seconds)
     if not isinstance(source, Source):
         source = adapter("open_source")(source, **source_options)
     return Run(source, job, handling, observers).finish()
+
+
+def score_sink(scores: ScoreSink | Location | None, options: dict[str, Any]) -> ScoreSink | None:
+    if isinstance(scores, ScoreSink | None):
+        return scores
+    sink: ScoreSink = adapter("open_scores")(scores, options.get("kafka_config"))
+    return sink
 
 
 @cache

@@ -64,6 +64,10 @@ class Run:
 
     def finish(self) -> Snapshot:
         """Read to the end, and return all that is known: with a state folder, its whole content."""
+        self.read_to_end()
+        return self._result()
+
+    def read_to_end(self) -> None:
         with self._resources, self._stopped_by_signals():
             self._resources.callback(self.source.close)
             if self.handling.scores:
@@ -77,7 +81,6 @@ class Run:
             if self.stop.is_set() and not self.source.endless:
                 onward = "the same command continues" if self.handling.folder else "nothing is kept"
                 raise StoppedError(f"stopped after {self.records:,} records; {onward}")
-            return self._result()
 
     def current(self) -> Fit | None:
         """A copy of what the shards of this run hold now."""

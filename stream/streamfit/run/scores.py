@@ -41,7 +41,7 @@ def check_threshold(threshold: float | None) -> None:
 
 
 def score_records(
-    state: State, slots: Codes, records: Floats, weights: Floats, learn: bool = True
+    state: State, slots: Codes, records: Floats, weights: Floats, learn: bool
 ) -> Floats:
     """Score each record and then learn it, or only move past it. Returns [score, record]."""
     scores, batch = np.empty((4, len(records))), (frozen(slots), frozen(records), frozen(weights))

@@ -17,7 +17,7 @@ from streamfit.snapshots.snapshot import Snapshot
 
 @dataclass(frozen=True)
 class Handling:
-    """The options of a run that leave what it learns unchanged."""
+    """The options of a run that are no part of its job, and may differ from one run to the next."""
 
     folder: StateFolder | None = None
     keep: int | None = None  # periodic snapshots
@@ -25,6 +25,7 @@ class Handling:
     scores: ScoreSink | None = None
     threshold: float | None = None
     checkpoint_seconds: float = 5.0
+    learn: bool = True  # False when records are only scored
 
 
 class Shard:
@@ -41,7 +42,7 @@ class Shard:
     def learn(self, batch: Batch) -> tuple[int, int]:
         """Returns how many records were learned, and how many rejected."""
         fit = self.fit
-        parsed, reading = parse(fit, batch.table)
+        parsed, reading = parse(fit, batch.table, self._handling.learn)
         rejected = batch.table.num_rows - len(parsed) + len(batch.rejects)
         if rejected and self._handling.strict:
             first = rejects_of(batch, reading, 1)[0]
@@ -91,11 +92,11 @@ class Shard:
         return snapshot
 
     def _learn(self, batch: Batch, piece: Parsed) -> None:
-        fit, sink = self.fit, self._handling.scores
+        fit, sink, learn = self.fit, self._handling.scores, self._handling.learn
         slots = fit.index.slots(piece.keys)
         if sink:
             scores = {
-                spec: score_records(keyed.state, slots, piece.records[spec], piece.weights)
+                spec: score_records(keyed.state, slots, piece.records[spec], piece.weights, learn)
                 for spec, keyed in fit.models.items()
             }
             sink.write(self.name, score_table(fit, batch, piece, scores, self._handling.threshold))

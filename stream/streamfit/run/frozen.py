@@ -1,0 +1,92 @@
+"""`streamfit.score`: a run that scores its records under a snapshot, and learns nothing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from streamfit.errors import UsageError
+from streamfit.estimator import Estimator
+from streamfit.keyed import Keyed
+from streamfit.result import Fit
+from streamfit.run.api import adapter, score_sink
+from streamfit.run.job import Job
+from streamfit.run.loop import Observer, Run
+from streamfit.run.scores import ScoreSink, check_threshold
+from streamfit.run.shard import Handling, Shard
+from streamfit.run.source import Source
+from streamfit.snapshots.convert import Saveable, as_fit, fit_of
+from streamfit.snapshots.folder import open_snapshot
+from streamfit.snapshots.header import Setup
+from streamfit.snapshots.storage import Location
+
+
+def score(
+    model: Saveable | Location,
+    source: Any,
+    *,
+    scores: ScoreSink | Location | None = None,
+    threshold: float | None = None,
+    missing: Sequence[str] = (),
+    strict: bool = False,
+    observers: Sequence[Observer] = (),
+    **source_options: Any,
+) -> pa.Table | None:
+    """Score each record under a snapshot, a state folder or a fitted model.
+
+    Returns the scores as a table, unless `scores` names a place to write them.
+    """
+    check_threshold(threshold)
+    fit = (
+        as_fit(model)
+        if isinstance(model, Estimator | Keyed | Fit)
+        else fit_of(open_snapshot(model))
+    )
+    sink = score_sink(scores, source_options) or _Collected()
+    if not isinstance(source, Source):
+        source = adapter("open_source")(source, **source_options)
+    handling = Handling(strict=strict, scores=sink, threshold=threshold, learn=False)
+    run = _FrozenRun(source, Job(), handling, observers)
+    run.start = _frozen(fit, missing)
+    run.read_to_end()
+    return sink.table() if isinstance(sink, _Collected) else None
+
+
+def _frozen(fit: Fit, missing: Sequence[str]) -> Fit:
+    """The models as they stand, with no forgetting and none of their past."""
+    setup = fit.setup
+    tokens = (*setup.missing, *map(str, missing))
+    frozen = Fit(
+        {},
+        (),
+        Setup(time=setup.time, sequence=setup.sequence, missing=tokens, guessed=setup.guessed),
+    )
+    frozen.index = fit.index.copy()
+    for spec, keyed in fit.models.items():
+        if not keyed.model.fields:
+            raise UsageError(
+                f"{spec} does not know the names of its fields; make it with .reading(...)"
+            )
+        state = keyed.state.unwrapped().take()
+        plain = keyed.model.empty().plain
+        frozen.models[spec] = Keyed.over(frozen.index, plain._view(state, 0))
+    return frozen
+
+
+class _FrozenRun(Run):
+    """It has no state to store, so a checkpoint only commits the scores."""
+
+    def _checkpoint(self, shard: Shard) -> None:
+        if self.handling.scores:
+            shard.fit.outputs |= self.handling.scores.commit(shard.name)
+
+
+class _Collected(ScoreSink):
+    def __init__(self) -> None:
+        self._tables: list[pa.Table] = []
+
+    def write(self, shard: str, scores: pa.Table) -> None:
+        self._tables.append(scores)
+
+    def table(self) -> pa.Table:
+        return pa.concat_tables(self._tables) if self._tables else pa.table({})

@@ -1,0 +1,88 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import streamfit as sf
+from streamfit import limits
+from streamfit.errors import LimitError
+
+
+@pytest.mark.parametrize("spell", [int, lambda i: f"s{i}", lambda i: f"a key that is long {i}"])
+def test_many_keys_agree_with_pandas(spell):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"key": list(map(spell, rng.integers(0, 30_000, 100_000).tolist()))})
+    frame["x"] = rng.normal(size=len(frame))
+    halves = [sf.Keyed(sf.Gaussian()) for _ in range(2)]
+    for half, rows in zip(halves, (frame[::2], frame[1::2]), strict=True):
+        half.update_many(rows["key"], rows["x"])
+    found = sum(halves).table().to_pandas().set_index("key").sort_index()
+    expected = frame.groupby(frame["key"].astype(str))["x"].agg(["count", "mean", "var", "min"])
+    assert list(found.index) == list(expected.index)
+    np.testing.assert_allclose(found[["n", "mean", "sample_var", "min"]], expected, atol=1e-12)
+
+
+def test_keys_are_identified_by_text_and_found_as_given():
+    keyed = sf.Keyed(sf.Gaussian())
+    for key in (1, 1.0, "1", True, "007", 7, "None"):
+        keyed.update(key, 0.0)
+    assert {key: model.n for key, model in keyed.items()} == {
+        "1": 3,
+        "true": 1,
+        "007": 1,
+        "7": 1,
+        "None": 1,
+    }
+    assert (keyed[1.0].n, keyed[True].n, 2 in keyed) == (3, 1, False)
+
+
+def test_compound_keys():
+    keyed = sf.Keyed(sf.Gaussian())
+    keyed.update(("a", 1), 1.0)
+    keyed.update(("a", "1"), 2.0)
+    keyed.update_many([("a", 1), ("a1", "x")], [6.0, 9.0])
+    keyed.update_many((["b"], [1]), [4.0])
+    assert {key: model.mean for key, model in (keyed + keyed).items()} == {
+        ("a", "1"): 3,
+        ("a1", "x"): 9,
+        ("b", "1"): 4,
+    }
+    assert keyed.logpdf([("a", 1)], [3.0])[0] == keyed["a", 1].logpdf(3.0)
+
+
+def test_a_refused_record_leaves_no_key():
+    keyed = sf.Keyed(sf.Gaussian())
+    keyed.update("a", 1.0)
+    for key, value in [("b", np.inf), ("b", "x"), (None, 1.0), (None, np.nan), (("a", "b"), 1.0)]:
+        with pytest.raises(sf.BadRecordError):
+            keyed.update(key, value)
+    with pytest.raises(sf.BadRecordError, match="record 1"):
+        keyed.update_many(["c", ""], [1.0, 2.0])
+    keyed.update("d", 5.0)
+    assert keyed.table().select(["key", "mean", "missing"]).to_pydict() == {
+        "key": ["a", "d"],
+        "mean": [1, 5],
+        "missing": [0, 0],
+    }
+
+
+def test_a_key_is_a_live_view_and_a_copy_is_not():
+    keyed = sf.Keyed(sf.Counts())
+    keyed.update("a", "x")
+    view, copy = keyed["a"], keyed["a"].copy()
+    keyed.update_many(range(1000), range(1000))
+    view.update("y")
+    assert (keyed["a"].counts, copy.counts) == ({"x": 1, "y": 1}, {"x": 1})
+
+
+def test_too_many_keys_labels_or_bytes_are_refused(monkeypatch):
+    for name in ("KEYS", "LABELS"):
+        monkeypatch.setattr(limits, name, 100)
+    with pytest.raises(LimitError, match="more than 100 keys"):
+        sf.Keyed(sf.Gaussian()).update_many(range(101), range(101))
+    with pytest.raises(LimitError, match="more than 100 labels"):
+        sf.Counts().update_many(range(101))
+    monkeypatch.setattr(limits, "STATE_BYTES", 1000)
+    with pytest.raises(LimitError, match="GiB"):
+        sf.Keyed(sf.Gaussian()).update_many(range(100), range(100))
+    with pytest.raises(LimitError, match="at most 256 fields"):
+        sf.MultivariateGaussian().update([0] * 257)
