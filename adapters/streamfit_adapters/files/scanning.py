@@ -29,7 +29,7 @@ def tidy(
             break
         breaks = 0
         for at in range(start, end):
-            breaks += text[at] == NEWLINE
+            breaks += int(text[at] == NEWLINE)
         if verdict == _UNFINISHED or (
             breaks > 1 and (verdict != GOOD or end - start > QUOTED_BYTES)
         ):
@@ -59,7 +59,7 @@ def _tidy_record(
             at += 1
         cell_start = filled_end = written
         quoted = was_quoted = text[at] == QUOTE
-        at += quoted
+        at += int(quoted)
         while True:
             if at == len(text):
                 return at, written, _UNFINISHED
@@ -83,7 +83,7 @@ def _tidy_record(
             out[written] = code
             written += 1
         filled = was_quoted or filled_end > cell_start
-        cells += filled or not gap
+        cells += int(filled or not gap)
         if filled:
             last_filled = cells
         written = cell_start
@@ -111,7 +111,7 @@ def unwrap(text: Bytes, out: Bytes, lines: Ints) -> tuple[int, int, int, int]:
     quoted = escaped = False
     for at in range(len(text)):
         code = text[at]
-        line += code == NEWLINE
+        line += int(code == NEWLINE)
         opens, closes = code | 0x20 == ord("{"), code | 0x20 == ord("}")  # or a square bracket
         ends_value = depth == 0 and not quoted and (code <= SPACE or code == ord(",") or closes)
         if written == done:
@@ -126,7 +126,7 @@ def unwrap(text: Bytes, out: Bytes, lines: Ints) -> tuple[int, int, int, int]:
                 escaped = code == BACKSLASH and not escaped
                 continue
             quoted = code == QUOTE
-            depth += opens - closes
+            depth += int(opens) - int(closes)
         if ends_value or (closes and depth == 0):
             out[written] = NEWLINE
             done = written = written + 1
