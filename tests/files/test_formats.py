@@ -26,6 +26,7 @@ JSON_FORMS = {
     "array": json.dumps(DOCUMENTS),
     "indented array": json.dumps(DOCUMENTS, indent=2),
     "indented objects": "\n".join(json.dumps(item, indent=2) for item in DOCUMENTS),
+    "array under a comment": "// exported\n" + json.dumps(DOCUMENTS),
     "other letter case": json.dumps(DOCUMENTS).replace('"id"', '"ID"'),
 }
 
@@ -130,6 +131,7 @@ def test_workbook(tmp_path):
         [7, moment],
         ["a,\nb", moment, 2],
     ]
+    book.active.append(["Notes on the readings"])
     sheet = book.create_sheet("readings")
     for row in rows:
         sheet.append(row)

@@ -93,6 +93,27 @@ def test_a_copy_is_skipped_with_a_notice(log, run, caplog):
     assert "a copy of" in caplog.text
 
 
+@pytest.mark.parametrize("lines", [900, 1100])
+def test_a_copy_that_is_still_being_made_is_skipped(tmp_path, lines):
+    (log := tmp_path / "app.log").write_text(numbered(range(1000)))
+    run = Run(v="number")
+    run.read(log)
+    log.write_text(numbered(range(1200)))
+    (tmp_path / "app-1.log").write_text(numbered(range(lines)))
+    assert run.read(tmp_path) == list(range(1000, 1200))
+
+
+@pytest.mark.parametrize(("backup", "edited"), [("a.csv.bak", 0), ("a.csv~", 0), ("a.csv.1", 30)])
+def test_an_edit_with_a_backup_beside_it_is_no_rotation(tmp_path, backup, edited):
+    (path := tmp_path / "a.csv").write_text(numbered(range(40)))
+    run = Run(v="number")
+    run.read(path)
+    path.rename(tmp_path / backup)
+    path.write_text(numbered(99 if number == edited else number for number in range(40)))
+    with pytest.raises(SourceError, match="rewritten"):
+        run.read(path)
+
+
 @pytest.mark.parametrize("shared", [0, 1, 200_000])
 def test_files_that_begin_alike_are_different_files(tmp_path, shared):
     endings = {"a": [-1], "b": [-2], "c": [-1, -3], "d": [7]}

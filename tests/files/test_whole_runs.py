@@ -44,9 +44,10 @@ def test_feeds_agree_with_pandas(cli, data, name, time, field, records):
 
 
 def test_default_models_see_through_decimal_commas(cli):
-    Path("a.csv").write_text("\ufeffOrt;Grad\nNA;1,5\nNA;-200,0\nEU;2,5\n")
+    Path("a.csv").write_text("\ufeffOrt;Tag;Grad\nNA;1/2/26;1,5\nNA;2/2/26;-200,0\nEU;3/2/26;2,5\n")
     models = cli("fit", "a.csv", "--missing", "-200", "--json").json["models"]
     params = {model["model"]: model["params"] for model in models}
+    assert list(params) == ["categorical(Ort)", "gaussian(Grad)"]
     assert params["categorical(Ort)"]["counts"] == {"NA": 2, "EU": 1}
     assert params["gaussian(Grad)"]["mean"] == 2
 

@@ -19,18 +19,21 @@ from streamfit_adapters.files.options import FileOptions
 log = logging.getLogger("streamfit")
 
 _OTHER_MARK = {".": ",", ",": "."}
+_SPACERS = "' \u00a0\u202f"  # which set thousands apart under either mark
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _DATE = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d\d)(?:,? +|T|$)"
 # Such as 20260131 or 20260131235959, which as epoch times would be in 1970 or 2612.
 _COMPACT = re.compile(r"^(19\d\d|20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?$")
 _SERIAL_DAY = r"^4\d{4}([.,]\d+)?$"  # 2009 to 2036
 _EXCEL_EPOCH_DAYS = 25569
+_FIELDS_OBSERVED = 100  # of a wide file; the others are judged when they are read
+_REGIONAL = rf"{_DATE}|^[-+\d.]*[,{_SPACERS}]\d|^[-+\d]+\.\d{{3}}\."
 _WHOLE_FILE = ""  # stands for a field in `Conventions.decimals`
 
 
 def _grouped(mark: str) -> str:
     """The pattern of a number with thousands set apart, whose decimal mark is `mark`."""
-    separator = f"[{_OTHER_MARK[mark]}' \u00a0\u202f]"
+    separator = f"[{_OTHER_MARK[mark]}{_SPACERS}]"
     return rf"^[+-]?[1-9]\d{{0,2}}({separator}\d{{3}})+({re.escape(mark)}\d*)?$"
 
 
@@ -52,7 +55,10 @@ class Conventions:
 
     def observe(self, table: pa.Table) -> None:
         """Note the decimal marks in a sample of every field, as text."""
-        marks = {name: _decimal_mark(_text(table[name][:2000])) for name in table.column_names}
+        marks = {
+            name: _decimal_mark(_text(table[name][:2000]))
+            for name in table.column_names[:_FIELDS_OBSERVED]
+        }
         found = {name: mark for name, mark in marks.items() if mark}
         if len(set(found.values())) == 1:
             found[_WHOLE_FILE] = next(iter(found.values()))
@@ -64,14 +70,6 @@ class Conventions:
             field: Kind.LABEL if kind is Kind.NUMBER and self._mark(field) == "," else kind
             for field, kind in fields.items()
         }
-
-    def standardise_sample(self, table: pa.Table) -> pa.Table:
-        """A sample in which numbers look like numbers, even where their value is in doubt."""
-        columns = (
-            _arrow(_standard_numbers(_text(table[name]), self._mark(name) or ","))
-            for name in table.column_names
-        )
-        return pa.table(list(columns), table.column_names)
 
     def standardise(
         self,
@@ -85,6 +83,8 @@ class Conventions:
             if kind is Kind.LABEL or not is_text(column.type) or not len(column):
                 continue
             if kind is not Kind.TIME:
+                if self._mark(field) != "," and not _has_separators(column):
+                    continue
                 respelt = self._numbers(field, _text(column), look_ahead)
             elif self._options.time_format or not _all_year_first(column):
                 respelt = self._times(field, _text(column), look_ahead)
@@ -99,8 +99,6 @@ class Conventions:
     def _numbers(
         self, field: str, text: pl.Series, look_ahead: Callable[[str], Iterable[Any]]
     ) -> pl.Series:
-        if self._mark(field) != "," and not text.str.contains_any([",", " ", "'", "\u00a0"]).any():
-            return text
         if not self._options.decimal and field not in self.decimals:
             mark = _decimal_mark(text)
             doubtful = text.filter(text.str.contains(_EITHER) & text.str.contains(","))
@@ -144,12 +142,7 @@ class Conventions:
             if field not in self.day_first:
                 self._settle_order(field, text, look_ahead)
             day_first = self.day_first.get(field, True)
-        month, day = ("${2}", "${1}") if day_first else ("${1}", "${2}")
-        # As in POSIX, 69 is the first two-digit year of the twentieth century.
-        for year, century in ((r"\d{4}", ""), (r"69|[7-9]\d", "19"), (r"\d\d", "20")):
-            date = _DATE.replace(r"\d{4}|\d\d", year)
-            text = text.str.replace(date, f"{century}${{3}}-{month}-{day} ")
-        return text
+        return _year_first(text, day_first)
 
     def _settle_order(
         self, field: str, text: pl.Series, look_ahead: Callable[[str], Iterable[Any]]
@@ -168,12 +161,29 @@ class Conventions:
             self.day_first[field] = order
 
 
+def standardise_sample(table: pa.Table) -> pa.Table:
+    """A sample in which numbers and dates look like such, whatever their true value."""
+    text = _text(pa.chunked_array(chunk for column in table.columns for chunk in column.chunks))
+    if not text.str.contains(_REGIONAL).any():
+        return table
+    text = _standard_numbers(_standard_numbers(text, "."), ",")
+    day_first = _date_parts(text)["2"].fill_null(0) <= 12
+    cells = _arrow(_year_first(text, True).zip_with(day_first, _year_first(text, False)))
+    rows = table.num_rows
+    columns = [cells[start : start + rows] for start in range(0, len(cells), rows)]
+    return pa.table(columns, table.column_names)
+
+
 def _text(column: pa.ChunkedArray) -> pl.Series:
     return pl.Series(column).cast(pl.String).str.strip_chars()
 
 
 def _arrow(column: pl.Series) -> pa.Array:
     return column.to_arrow(compat_level=pl.CompatLevel.newest())
+
+
+def _has_separators(column: pa.ChunkedArray) -> bool:
+    return pl.Series(column).cast(pl.String).str.contains_any([",", *_SPACERS]).any()
 
 
 def _decimal_mark(text: pl.Series) -> str | None:
@@ -190,6 +200,15 @@ def _standard_numbers(text: pl.Series, mark: str) -> pl.Series:
     if grouped.any():
         text = text.str.replace_all(f"[^-0-9{mark}]", "").zip_with(grouped, text)
     return text.str.replace(",", ".", literal=True) if mark == "," else text
+
+
+def _year_first(text: pl.Series, day_first: bool) -> pl.Series:
+    month, day = ("${2}", "${1}") if day_first else ("${1}", "${2}")
+    # As in POSIX, 69 is the first two-digit year of the twentieth century.
+    for year, century in ((r"\d{4}", ""), (r"69|[7-9]\d", "19"), (r"\d\d", "20")):
+        date = _DATE.replace(r"\d{4}|\d\d", year)
+        text = text.str.replace(date, f"{century}${{3}}-{month}-{day} ")
+    return text
 
 
 def _all_year_first(column: pa.ChunkedArray) -> bool:

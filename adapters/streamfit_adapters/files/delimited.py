@@ -2,9 +2,8 @@
 
 import codecs
 import logging
-import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from functools import reduce
@@ -68,7 +67,7 @@ class Delimited(Layout):
         )
 
     def parse(self, block: Block, fields: Mapping[str, Kind]) -> Records:
-        names = list(self._columns)
+        names = self._columns.keys()
         spelt = {field: required_name(field, names, self._file_name) for field in fields}
         columns = {
             field: self._numbers(block, name)
@@ -92,10 +91,6 @@ class Delimited(Layout):
     def sample(self, block: Block) -> pa.Table:
         return self.parse(block, dict.fromkeys(self._columns, Kind.LABEL)).table
 
-    def may_have_commas_in_numbers(self, text: bytes) -> bool:
-        pattern = rb'"[-+\d. ]*,\d' if self.dialect.delimiter == "," else rb",\d"
-        return re.search(pattern, text) is not None
-
     def _column(self, block: Block, name: str, read: Any = Cells.column) -> pa.Array:
         parts = [read(cells, self._columns[name], self.dialect.kept) for cells in block.notes]
         return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
@@ -108,7 +103,7 @@ class Delimited(Layout):
         self._wordy.add(name)
         return self._column(block, name)
 
-    def _are_names(self, block: Block, names: list[str]) -> Mask:
+    def _are_names(self, block: Block, names: Iterable[str]) -> Mask:
         """Which rows have, in these columns, the columns' own names."""
         equal = (
             pc.equal(plain_text(self._column(block, name)), self.dialect.names[self._columns[name]])

@@ -6,6 +6,7 @@ A span's details hold digests of the first mebibyte and of the last 64 KiB that 
 
 import hashlib
 import logging
+import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -24,6 +25,8 @@ from streamfit_adapters.files.options import FileOptions
 log = logging.getLogger("streamfit")
 
 _TAIL_BYTES = 2**16
+_TELLING_BYTES = 4096  # different files may begin with fewer of the same
+_BACKUP = re.compile(r"(~|\b(bak|backup|orig|copy|swp)\b[^/]*)$", re.I)
 # Lines at which the content so far is marked: each of the first few, then about every tenth more.
 _MARKED_LINES = np.unique(np.geomspace(1, HEAD_BYTES, 146).astype(np.int64))
 
@@ -83,15 +86,23 @@ class Ledger:
         own = self._own(content.file)
         if own and holds(content, own):
             return own
-        original = None
+        holders = []
         for span in self._held(content):
             holder = files.get(span.details["path"])
             if holder is None or holder == content.file or not self._file_holds(holder, span):
                 return span
-            size = span.details["bytes"]
-            if not content.read(size, size + 1):
-                original = holder
-        return original
+            holders.append(holder)
+        # A copy that is old, or still being made, is shorter than what has been counted.
+        if len(content.head) >= _TELLING_BYTES and (marks := _marks(content.head)):
+            longer = (
+                span for span in self._spans.values() if span.details["marks"].startswith(marks)
+            )
+            holders += filter(None, (files.get(span.details["path"]) for span in longer))
+        holders = [holder for holder in holders if holder != content.file]
+        if not holders:
+            return None
+        whole = Span("", "", 0, 0, Trail(content, content.size()).details())
+        return next((holder for holder in holders if self._file_holds(holder, whole)), None)
 
     def heir(self, content: Content, files: Mapping[str, File]) -> File | None:
         """Where the content has gone that was counted under the name of this new file."""
@@ -99,8 +110,13 @@ class Ledger:
         if own is None:
             return None
         newer: list[str] = []
-        for other in (*file.siblings(), *files.values()):
+        # An edited file with its backup beside it must not pass for a new log.
+        is_edited = _share_records(content, own)
+        for other in () if is_edited else (*file.siblings(), *files.values()):
+            if _BACKUP.search(other.name):
+                continue
             if other.path != file.path and not other.is_pipe and self._file_holds(other, own):
+                log.info("%s has been rotated to %s", file.name, other.name)
                 for name in newer:
                     log.warning("%s may be a rotated log, and is not read; name it too", name)
                 return other
@@ -110,8 +126,8 @@ class Ledger:
         cause = "rewritten" if content.read(size - 1, size) else "truncated or rewritten"
         raise SourceError(
             f"{file.name} has been {cause}: it no longer begins with the {size:,} bytes that were "
-            "counted, and no file beside it does. Restore it, give the new content another name "
-            "to add it to the state, or start a new state"
+            "counted, and no rotated log beside it does. Restore it, give the new content another "
+            "name to add it to the state, or start a new state"
         )
 
     def _new_id(self, content: Content) -> str:
@@ -145,6 +161,14 @@ def holds(content: Content, span: Span) -> bool:
         _digest(content.head[:size]) == span.details["head"]
         and _digest(_tail(content, size)) == span.details["tail"]
     )
+
+
+def _share_records(content: Content, span: Span) -> bool:
+    """Whether some content begins with the same dozen or so records as a span."""
+    header_lines = span.details.get("dialect", {}).get("skipped", 0)
+    count = int(np.searchsorted(_MARKED_LINES, header_lines + 12)) + 1
+    marks: list[str] = span.details["marks"].split()[:count]
+    return len(marks) == count and marks == _marks(content.head).split()[:count]
 
 
 def _tail(content: Content | Pipe, size: int) -> bytes:

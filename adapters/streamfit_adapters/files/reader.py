@@ -1,7 +1,7 @@
 """What a source asks of the reader of one file."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -58,7 +58,7 @@ class Reader(ABC):
         """About how much of the file lies before a position, from 0 to 1."""
 
 
-def matching_name(wanted: str, names: Sequence[str]) -> str | None:
+def matching_name(wanted: str, names: Collection[str]) -> str | None:
     """The name that is `wanted` exactly or, failing that, the only one in another letter case."""
     if wanted in names:
         return wanted
@@ -66,8 +66,8 @@ def matching_name(wanted: str, names: Sequence[str]) -> str | None:
     return similar[0] if len(similar) == 1 else None
 
 
-def required_name(wanted: str, names: Sequence[str], file_name: str) -> str:
+def required_name(wanted: str, names: Collection[str], file_name: str) -> str:
     if (name := matching_name(wanted, names)) is None:
-        listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+        listed = ", ".join(list(names)[:20]) + (", ..." if len(names) > 20 else "")
         raise SourceError(f"{file_name} has no field {wanted!r}; its fields are {listed}")
     return name

@@ -72,7 +72,7 @@ def _tidy_record(
                         continue
                     at += 1
                 filled_end = written + 1
-            elif code == NEWLINE or code == delimiter:  # noqa: PLR1714, RUF100, SIM109
+            elif code == NEWLINE or code == delimiter:  # noqa: SIM109
                 break
             elif not _is_blank(code, delimiter):
                 if was_quoted:

@@ -14,7 +14,7 @@ from streamfit.errors import LimitError, SourceError
 from streamfit.records.kinds import Kind
 from streamfit.run.source import Reject
 from streamfit_adapters.files.content import CHUNK_BYTES, HEAD_BYTES, Content, Pipe
-from streamfit_adapters.files.conventions import Conventions
+from streamfit_adapters.files.conventions import Conventions, standardise_sample
 from streamfit_adapters.files.delimited import Delimited
 from streamfit_adapters.files.json_files import JsonValues, detect_json, restore_json
 from streamfit_adapters.files.layouts import Block, Layout
@@ -59,23 +59,16 @@ class TextReader(Reader):
 
     def sample(self) -> pa.Table | None:
         table = self._first_records()
-        if table is None or not isinstance(self._layout, Delimited):
-            return table
-        self._conventions.observe(table)
-        return self._conventions.standardise_sample(table)
+        return None if table is None else standardise_sample(table)
 
     def read(self, fields: Mapping[str, Kind], extent: Extent) -> Iterator[Part | None]:
         layout, content = self._layout, self._content
         start, line = self._beginning(extent)
         trail = Trail(content, start)
-        if isinstance(layout, Delimited):
-            if not (extent.start or layout.dialect.has_header):
-                log.warning(
-                    "took the first line of %s for a record; if not, say --header", self._name
-                )
-            is_settled = self._conventions.decimals
-            if not is_settled and layout.may_have_commas_in_numbers(content.head[:_SNIFF_BYTES]):
-                self.sample()
+        if isinstance(layout, Delimited) and not (extent.start or layout.dialect.has_header):
+            log.warning("took the first line of %s for a record; if not, say --header", self._name)
+        if not self._conventions.decimals and self._may_have_commas():
+            self._conventions.observe(self._first_records() or pa.table({}))
         for cut in self._cuts(content.chunks(start, extent.end), final=not content.is_growing):
             if cut is None:
                 yield None
@@ -124,6 +117,13 @@ class TextReader(Reader):
                 "a new state, and use --follow for a file that is still being written"
             )
         return start, line - 1  # what comes first is that line's ending
+
+    def _may_have_commas(self) -> bool:
+        """Whether the first numbers may have commas in them."""
+        if not isinstance(self._layout, Delimited):
+            return False
+        pattern = rb'"[-+\d. ]*,\d' if self._layout.dialect.delimiter == "," else rb",\d"
+        return re.search(pattern, self._content.head[:_SNIFF_BYTES]) is not None
 
     def _first_records(self) -> pa.Table | None:
         chunks, final = self._from_the_start()

@@ -35,5 +35,6 @@ def _regrown(earlier: Sequence[Span], later: Sequence[Span]) -> Iterator[tuple[S
             for shorter in by_marks.get(prefix, ()):
                 same_path = shorter.details["path"] == longer.details["path"]
                 overlaps = shorter.id != longer.id and longer.start < shorter.end < longer.end
-                if overlaps and (same_path or count >= _TELLING_MARKS):
+                has_grown = shorter.details["line"] < longer.details["line"]
+                if overlaps and has_grown and (same_path or count >= _TELLING_MARKS):
                     yield shorter, longer
