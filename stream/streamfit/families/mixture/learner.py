@@ -55,7 +55,8 @@ class Learner:
         components = gaussian_components(d, self.components.diagonal and d > 16)
         affordable = min(block_size(self.components, k) // 36, 128 // d)
         size = 1 if k == 1 else max(2 * k, affordable)
-        return Tracker(components, size, 1 if k == 1 else 3 * size, self.seed)
+        capacity = 3 * size if 1 in (k, d) else max(3 * size, min(12 * size, 192))
+        return Tracker(components, size, capacity, self.seed)
 
     @cached_property
     def parameters(self) -> int:

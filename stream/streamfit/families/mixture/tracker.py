@@ -20,7 +20,7 @@ from streamfit.families.mixture.cells import absent_in, by_pattern, points_of, r
 from streamfit.families.mixture.contents import BLOCKS, COUNT, LEVEL, Contents
 from streamfit.families.mixture.em import Fits, added, climb
 
-_ROUNDS = 4
+_RACE, _ROUNDS, _TOLERANCE = 2, 10, 1e-2  # rounds of EM for both trackers, then for the better
 _PATTERN_CELLS = 256  # for all records with missing values together
 
 
@@ -59,8 +59,9 @@ class Tracker:
         record = contents.header[WEIGHT] / min(contents.header[COUNT], 2**16)
         kept = [cells[:0]]
         for rank, group in enumerate(groups):
-            size = self.size if rank else self.capacity
-            group = reduced(self.components, group, size, contents.spread, record)
+            if len(group) > (most := 3 * self.size if rank else self.capacity):
+                # Going well below the limit makes the next reduction, which is quadratic, wait.
+                group = reduced(self.components, group, 2 * most // 3, contents.spread, record)
             if rank <= max(_PATTERN_CELLS // self.size, 8):
                 kept.append(group)
             else:
@@ -75,14 +76,13 @@ class Tracker:
         contents.tracker = contents.recent = contents.recent[:0]
         rng = np.random.default_rng([self.seed, int(contents.header[COUNT])])
         none = np.zeros((0, self.size, self.components.widths()[1]))
-        old, draws = (
-            none if incumbent is None else incumbent.params,
-            rng.random((1, self.size, DRAWS)),
-        )
-        fits = climb(self.components, block, contents.spread, old, _ROUNDS, 1e-3, draws)
-        best = int(fits.levels.argmax())
-        contents.header[LEVEL] = fits.levels[best]
-        return Fits(*(part[best : best + 1] for part in fits))
+        old = none if incumbent is None else incumbent.params
+        draws = rng.random((1, self.size, DRAWS))
+        race = climb(self.components, block, contents.spread, old, _RACE, _TOLERANCE, draws)
+        winner = race.params[[race.levels.argmax()]]
+        fits = climb(self.components, block, contents.spread, winner, _ROUNDS, _TOLERANCE)
+        contents.header[LEVEL] = fits.levels[0]
+        return fits
 
     def _absorb_with_gaps(self, contents: Contents, params: Floats) -> None:
         """Cells hold only what was observed, so they never depend on an early guess at the rest."""
