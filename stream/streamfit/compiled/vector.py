@@ -27,6 +27,17 @@ def greatest(a: float, b: float) -> float:
     return max(a, b)
 
 
+def power_of_two(exponent: float) -> float:
+    """2 to a whole power between −1022 and 1023."""
+    return float(2.0**exponent)
+
+
+def _power_of_two(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+    whole = builder.sext(builder.fptosi(arguments[0], ir.IntType(32)), ir.IntType(64))
+    bits = builder.shl(builder.add(whole, whole.type(1023)), whole.type(52))
+    return builder.bitcast(bits, ir.DoubleType())
+
+
 def _extreme(instruction: str, _: Any, builder: Any, __: Any, arguments: Any) -> Any:
     signature = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()] * 2)
     function = cgutils.get_or_insert_function(builder.module, signature, instruction)
@@ -36,3 +47,4 @@ def _extreme(instruction: str, _: Any, builder: Any, __: Any, arguments: Any) ->
 _OF_TWO_FLOATS = types.float64(types.float64, types.float64)
 replace_calls(least, lambda a, b: _OF_TWO_FLOATS, partial(_extreme, "llvm.minnum.f64"))
 replace_calls(greatest, lambda a, b: _OF_TWO_FLOATS, partial(_extreme, "llvm.maxnum.f64"))
+replace_calls(power_of_two, lambda exponent: types.float64(types.float64), _power_of_two)

@@ -136,7 +136,6 @@ def _chunk_log_densities(
     """Solve L z = x − mean for a chunk at once. False if a missing value left a NaN in `logs`."""
     count, factor = len(logs), part(row, d, FACTOR)
     logs.fill(-(d * LOG_2PI + row[LOG_DET]) / 2)
-    total = 0.0
     for i in range(d):
         x, z = segment(fields, i * _CHUNK, count), segment(whitened, i * _CHUNK, count)
         line, mean = segment(factor, triangle(i), i + 1), row[MEAN + i]
@@ -153,9 +152,15 @@ def _chunk_log_densities(
             value = z[t] * pivot
             z[t] = value
             logs[t] -= 0.5 * value * value
-    for t in range(count):
-        total += logs[t]
-    return not math.isnan(total)
+    return not math.isnan(_total(logs))
+
+
+@helper(simd=True)
+def _total(values: Floats) -> float:
+    total = 0.0
+    for t in range(len(values)):
+        total += values[t]
+    return total
 
 
 @helper(checked=False, inline=False)
@@ -169,21 +174,24 @@ def accumulate(
     mean, scatter = segment(row, MEAN, d), segment(stats, ORIGIN + 2 * d, triangle(d))
     at = 0
     while at < n:
-        count, total = 0, 0.0
-        while at < n and count < _CHUNK:
-            share = shares[np.uint64(at)]
-            chosen[np.uint64(count)], weights[np.uint64(count)] = at * columns, share
-            count, total, at = count + (share > 0), total + share, at + 1
+        count = 0
+        while at < n and count < _CHUNK - 32:  # the inner loop then has no branch to mispredict
+            end = min(at + _CHUNK - count, n)
+            for t in range(at, end):
+                share = shares[np.uint64(t)]
+                chosen[np.uint64(count)], weights[np.uint64(count)] = t * columns, share
+                count += share > 0
+            at = end
+        used, complete = segment(weights, 0, count), True
+        total = _total(used)
         if not total > 0:
             continue
-        complete = True
-        for t in range(count):
-            x = segment(records, int(chosen[t]), d)
-            for i in range(d):
-                fields[np.uint64(i * _CHUNK + t)] = x[i] - mean[i]
-        used = segment(weights, 0, count)
         for i in range(d):
-            offset[i] = dot(used, segment(fields, i * _CHUNK, count)) / total
+            field, values = segment(fields, i * _CHUNK, count), segment(records, i, n * columns - i)
+            for t in range(count):
+                field[t] = values[np.uint64(int(chosen[t]))]
+            centre_on(field, mean[i])
+            offset[i] = dot(used, field) / total
             complete &= not math.isnan(offset[i])
         for t in range(0 if complete else count):
             for i in range(d):

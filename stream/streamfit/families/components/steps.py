@@ -7,21 +7,26 @@ import numpy as np
 from streamfit.arrays import Floats, Ints
 from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import scratch
+from streamfit.compiled.vector import power_of_two
 from streamfit.families.components.protocol import Components
 
 _NEGLIGIBLE = -24.0  # a component this far behind the best gets no share, and so costs no work
-_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
+_LOG_2 = math.log(2)
 
 
-@helper()
+@helper(simd=True)
 def exp_of_negative(x: float) -> float:
-    """eˣ for x ≤ 0 to 13 digits, and 0 below −300, in a form that vectorises: (e^(x/512))^512."""
-    small, value = (x if x > -300 else -300.0) / 512, 0.0
-    for coefficient in _SERIES:
-        value = value * small + coefficient
-    for _ in range(9):
-        value *= value
-    return value if x > -300 else 0.0
+    """eˣ for x ≤ 0 to 13 digits, and 0 below −300, in a form that vectorises: 2ⁿ eʳ, r small."""
+    bounded = x if x > -300 else -300.0
+    n = np.rint(bounded * (1 / _LOG_2))
+    r = bounded - n * _LOG_2
+    # Taylor's series, in groups that do not wait for one another.
+    r2 = r * r
+    low = (1 + r) + r2 * (1 / 2 + r * (1 / 6))
+    middle = (1 / 24 + r * (1 / 120)) + r2 * (1 / 720 + r * (1 / 5040))
+    high = (1 / 40320 + r * (1 / 362880)) + r2 * (1 / 3628800 + r * (1 / 39916800))
+    value = (low + r2 * r2 * (middle + r2 * r2 * high)) * power_of_two(n)
+    return float(value) if x > -300 else 0.0
 
 
 @helper(simd=True)
@@ -56,7 +61,7 @@ def to_shares(logs: Floats, log_weights: Floats, weights: Floats) -> float:
     return log_likelihood
 
 
-@helper()
+@helper(simd=True)
 def _log_of_total(total: float) -> float:
     """log x for 1 ≤ x ≤ 1024, in a form that vectorises: halvings, then the series of atanh."""
     halvings = 0.0
@@ -66,7 +71,7 @@ def _log_of_total(total: float) -> float:
     z, series = (total - 1) / (total + 1), 0.0
     for odd in (17.0, 15.0, 13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0):
         series = series * (z * z) + 1 / odd
-    return 2 * z * series + halvings * math.log(2)
+    return 2 * z * series + halvings * _LOG_2
 
 
 @kernel()

@@ -4,9 +4,10 @@ estimator   `Mixture`
 family      the family: collecting records and scoring them
 labels      the same, for components of labels
 contents    the layout of a row
-learner     digesting a block, merging and fitting
+learner     digesting a block, and merging
 tracker     from a block of Gaussian records to cells
 cells       the archive of cells, and points that stand for it
 sample      the weighted sample, for records that cells cannot hold
-em          EM on weighted points, from many starts
+search      fitting the summary, from many starts
+em          EM on weighted points
 """

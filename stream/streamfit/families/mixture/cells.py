@@ -21,6 +21,12 @@ _MOST_SHELLS = 512  # of one cell
 _FRAMES = 61
 
 
+def joined(*parts: Floats) -> Floats:
+    """The cells that have some weight."""
+    cells = np.concatenate(parts)
+    return np.asarray(cells[cells[:, WEIGHT] > 0])
+
+
 def by_pattern(absent: Mask) -> list[Ints]:
     """The indices of the rows that lack the same fields, for each such set of fields."""
     if not absent.any():

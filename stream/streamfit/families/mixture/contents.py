@@ -15,10 +15,12 @@ sections from `tracker` on, and LOG_LIKELIHOOD, are in units of UNIT, so that sc
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from streamfit.arrays import Floats
+from streamfit.families.family import WEIGHT
 
 # After WEIGHT:
 UNIT = 1
@@ -69,11 +71,11 @@ class Contents:
 
 def contents_of(row: Floats, k: int, d: int, stats_width: int) -> Contents:
     """`stats_width` is 0 if it varies, and is then the width of the parameters."""
-    ends = [HEADER, *(max(int(end), HEADER) for end in row[ENDS:HEADER].tolist())]
+    ends = [HEADER, *np.maximum(row[ENDS:HEADER], HEADER).astype(np.int64).tolist()]
     ends.append(ends[-1] + int(row[HELD]) * (d + 1))
-    log_weights, params, spread, labels, initial, tracker, recent, cells, sample, block = (
-        row[ends[i] : ends[i + 1]] for i in range(len(ends) - 1)
-    )
+    log_weights, params, spread, labels, initial, tracker, recent, cells, sample, block = [
+        row[start:end] for start, end in pairwise(ends)
+    ]
     width = stats_width or len(params) // k or 1
     return Contents(
         row[:HEADER].copy(),
@@ -88,3 +90,13 @@ def contents_of(row: Floats, k: int, d: int, stats_width: int) -> Contents:
         sample.reshape(-1, d + 1),
         block.reshape(-1, d + 1),
     )
+
+
+def generator(seed: int, contents: Contents) -> np.random.Generator:
+    """Random numbers that follow from the place in the stream, never from batches or reads."""
+    return np.random.default_rng(seed << 64 | int(contents.header[COUNT]))
+
+
+def typical_weight(contents: Contents) -> float:
+    """Of one record; never far too little, as the mean would be after a long decay."""
+    return float(contents.header[WEIGHT] / min(contents.header[COUNT], 2**16))

@@ -1,4 +1,4 @@
-"""EM on weighted points, from many starts. `points` are [n, d + 1], with the weight last."""
+"""EM on weighted points. `points` are [n, d + 1], with the weight last."""
 
 import math
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from streamfit.families.components.steps import to_shares
 from streamfit.families.family import WEIGHT
 
 _CHUNK = 1024  # points whose shares stay in the cache
+_LAST_DIGITS = 1e-14
 _NO_DRAWS = np.zeros((0, 0, 0))
 
 
@@ -32,17 +33,19 @@ def climb(
     rounds: int,
     tolerance: float = 0.0,
     draws: Floats = _NO_DRAWS,
+    finish: bool = False,
 ) -> Fits:
     """Run EM from each of `params` [., k, .], and then from a fresh start for each of `draws`.
 
-    A run ends early when a round gains less than `tolerance` in mean log-likelihood.
+    A run ends early when a round gains less than `tolerance` in mean log-likelihood. One that is
+    to `finish` goes on while its gains shrink fast, since the last digits are then cheap.
     """
     count, (_, k, width) = len(params) + len(draws), params.shape
     stats_width = width if components.is_nominal() else components.widths()[0]
     fits = Fits(np.zeros((count, k, width)), np.zeros((count, k, stats_width)), np.zeros(count))
     fits.params[: len(params)] = params
     weights = points[:, -1].copy()
-    _climb(components.packed, points, weights, spread, draws, *fits, rounds, tolerance)
+    _climb(components.packed, points, weights, spread, draws, *fits, rounds, tolerance, finish)
     return fits
 
 
@@ -63,6 +66,7 @@ def _climb(
     levels: Floats,
     rounds: int,
     tolerance: float,
+    finish: bool,
 ) -> None:
     (count, k, _), n = all_params.shape, len(points)
     log_weights, total = np.empty(k), 0.0
@@ -70,7 +74,7 @@ def _climb(
     for t in range(n):
         total += weights[t]
     for run in range(count):
-        params, stats, level = all_params[run], all_stats[run], -math.inf
+        params, stats, level, gain = all_params[run], all_stats[run], -math.inf, math.inf
         if run >= count - len(draws):
             start(components, points, weights, spread, draws[run - count], stats, params)
         for _ in range(rounds):
@@ -87,7 +91,8 @@ def _climb(
                 level += to_shares(shares, log_weights, weights[at : at + _CHUNK]) / total
                 components.accumulate(params, chunk, shares, stats)
             components.maximise(stats, spread, params)
-            if abs(level - before) < tolerance:
+            gain, last_gain = abs(level - before), gain
+            if gain < tolerance and not (finish and _LAST_DIGITS < gain < 0.7 * last_gain):
                 break
         levels[run] = level
 

@@ -30,7 +30,7 @@ class Mixture(Estimator):
 
     `family` is "gaussian", "poisson", "categorical", or any estimator whose rows have a fixed
     width. Gaussians have a "full" or "diagonal" `covariance`; categoricals a `prior` pseudocount.
-    A read tries so many random `starts`, which follow from the `seed`.
+    A read tries so many random `starts` (up to 10 by default), which follow from the `seed`.
 
     >>> m = Mixture(2)
     >>> m.update_many([-1, 0, 1, 99, 100, 101])
@@ -50,11 +50,11 @@ class Mixture(Estimator):
         family: FamilyOption = "gaussian",
         covariance: str = "full",
         prior: float | None = None,
-        starts: int = 10,
+        starts: int | None = None,
         seed: int = 0,
     ) -> None:
         for name, value, least, most in (
-            ("starts", starts, 1, limits.STARTS),
+            ("starts", 1 if starts is None else starts, 1, limits.STARTS),
             ("seed", seed, 0, 2**53),
         ):
             if not isinstance(value, int | np.integer) or not least <= value <= most:
@@ -75,7 +75,8 @@ class Mixture(Estimator):
             options["family"], dimension, options["covariance"], options["prior"]
         )
         kind = LabelMixtureFamily if components.is_nominal() else MixtureFamily
-        return kind(components, k, block_size(components, k), options["starts"], options["seed"])
+        starts = options["starts"] or min(1 + k * dimension, 10)
+        return kind(components, k, block_size(components, k), starts, options["seed"])
 
     @classmethod
     def from_params(cls, weights: Sequence[float], covariance: str = "full", **named: Any) -> Self:

@@ -18,12 +18,15 @@ from streamfit.families.mixture.em import log_weights_of
 from streamfit.families.mixture.learner import Learner
 from streamfit.records.kinds import Kind
 
-_LEAST_BETWEEN_FITS = 16  # records
+_GROWTH, _LEAST_BETWEEN_FITS = (
+    4,
+    24,
+)  # from one quick fit to the next: in weight; in records
 _UNUSED = 1e-9  # a component's share of the weight
 
 
 class MixtureFamily(Family):
-    """Records are scored by a quick fit, renewed when their weight doubles or they change."""
+    """Records are scored by a quick fit, renewed as their weight grows and when they change."""
 
     components: Components
     k: int
@@ -45,7 +48,7 @@ class MixtureFamily(Family):
 
     def fit_is_due(self, row: Floats) -> bool:
         return bool(
-            row[WEIGHT] >= 2 * row[at.FITTED_WEIGHT]
+            row[WEIGHT] >= _GROWTH * row[at.FITTED_WEIGHT]
             and row[at.COUNT] >= row[at.FITTED_COUNT] + _LEAST_BETWEEN_FITS
             and row[at.MODE] == at.LEARNING
         )

@@ -1,4 +1,4 @@
-"""What a mixture does in Python: digesting a block, merging, and fitting its summary."""
+"""What a mixture does in Python: digesting a block, merging and settling."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,18 +9,16 @@ from streamfit.arrays import Floats
 from streamfit.errors import MismatchError
 from streamfit.families.components.gaussian import GaussianComponents, gaussian_components
 from streamfit.families.components.protocol import Components, maximise
-from streamfit.families.components.starts import DRAWS, joint_spread, spread_of
-from streamfit.families.components.steps import log_densities, matching
+from streamfit.families.components.starts import joint_spread
 from streamfit.families.family import WEIGHT
 from streamfit.families.mixture import contents as at
-from streamfit.families.mixture.cells import absent_in, points_of, reduced
-from streamfit.families.mixture.contents import Contents
+from streamfit.families.mixture.contents import Contents, generator
 from streamfit.families.mixture.em import added, climb, log_weights_of, scaled
 from streamfit.families.mixture.sample import pooled, thinned
+from streamfit.families.mixture.search import Search
 from streamfit.families.mixture.tracker import Tracker, has_moved
 
-_LIVE_STARTS = 2
-_MARGIN = 1e-6  # in mean log-likelihood, by which a later start must win
+_QUICK_STARTS = 2
 
 
 def parameter_count(components: Components, k: int) -> int:
@@ -61,6 +59,12 @@ class Learner:
     @cached_property
     def parameters(self) -> int:
         return parameter_count(self.components, self.k)
+
+    @cached_property
+    def search(self) -> Search:
+        few = min(max(8 * self.parameters, 128), 2048)
+        cells = self.tracker.components if self.tracker else None
+        return Search(self.components, cells, self.k, few, self.seed)
 
     def rescale(self, contents: Contents) -> None:
         """Make UNIT 1, and drop what has then no weight left."""
@@ -127,11 +131,11 @@ class Learner:
 
     def refresh(self, contents: Contents, *also: Floats) -> None:
         """A quick fit, for scoring the records to come and for the order of the components."""
-        self._fit(contents, _LIVE_STARTS, also, thorough=False)
+        self.search.fit(contents, _QUICK_STARTS, also)
 
     def settle(self, contents: Contents) -> None:
         if contents.header[at.MODE] != at.FROZEN:
-            self._fit(contents, self.starts, (), thorough=True)
+            self.search.fit(contents, self.starts, thorough=True)
             return
         self._expect(contents)
         if contents.recent[:, WEIGHT].any():
@@ -152,82 +156,5 @@ class Learner:
             sample = pooled(np.concatenate([contents.sample, contents.block]))
             size = min(max(128 * self.parameters, 512), 8192)
             if len(sample) > size:
-                sample = thinned(sample, size, self._generator(contents))
+                sample = thinned(sample, size, generator(self.seed, contents))
             contents.sample, contents.block = sample, contents.block[:0]
-
-    def _generator(self, contents: Contents) -> np.random.Generator:
-        return np.random.default_rng([self.seed, int(contents.header[at.COUNT]), 1])
-
-    def _fit(
-        self, contents: Contents, starts: int, also: tuple[Floats, ...], thorough: bool
-    ) -> None:
-        """Search from many starts on few points, and then, if thorough, polish on many."""
-        header, components, d = contents.header, self.components, self.components.d
-        header[at.FITTED_COUNT], header[at.FITTED_WEIGHT] = header[at.COUNT], header[WEIGHT]
-        cells = np.concatenate([contents.cells, contents.recent])
-        cells, records = (
-            cells[cells[:, WEIGHT] > 0],
-            np.concatenate([contents.sample, contents.block]),
-        )
-        if not (len(cells) or len(records)):
-            return
-        if not self.tracker:
-            records = pooled(records)
-        spread = contents.spread
-        if not (len(cells) and spread.all()):
-            found = spread_of(records, d)
-            spread = joint_spread(spread, found) if len(cells) else found
-        rng, few = self._generator(contents), min(max(8 * self.parameters, 256), 2048)
-        points = np.concatenate([points_of(cells, d, few), thinned(records, 4096, rng)])
-
-        warm = self._warm_starts(contents, cells, also)
-        fresh = 0 if contents.initial.size else starts if self.k > 1 else int(not len(warm))
-        # While records are few, a higher floor keeps the search from spikes on a handful.
-        blunt = spread * max(2000 / header[at.COUNT], 1.0)
-        fits = climb(components, points, blunt, warm, 8, 1e-4, rng.random((fresh, self.k, DRAWS)))
-        if thorough and len(fits.levels) > 1:
-            leaders = np.sort(np.argsort(-fits.levels.round(6), kind="stable")[: 1 + starts // 4])
-            fits = climb(components, points, blunt, fits.params[leaders], 25, 1e-5)
-        best = int(np.argmax(fits.levels >= fits.levels.max() - _MARGIN))
-        if thorough:
-            points = np.concatenate([points_of(cells, d, 4 * few), records])
-            rounds = max(50_000 // len(points), 40 if self.k > 1 else 300)
-            tolerance = 1e-7 if len(cells) and self.k > 1 else 1e-13
-            fits, best = (
-                climb(components, points, spread, fits.params[best : best + 1], rounds, tolerance),
-                0,
-            )
-            header[at.LOG_LIKELIHOOD] = fits.levels[0] * header[WEIGHT]
-        contents.params = self._in_order(fits.params[best], contents.params, points)
-        contents.log_weights = log_weights_of(contents.params)
-        contents.spread = spread
-
-    def _warm_starts(self, contents: Contents, cells: Floats, also: tuple[Floats, ...]) -> Floats:
-        """The last fit, the given parameters, and the cells merged down to k: [., k, width]."""
-        known = [params for params in (contents.params, contents.initial, *also) if params.size]
-        if self.tracker and not contents.initial.size:
-            cells = cells[~absent_in(cells, self.components.d).any(axis=1)]
-            if len(cells) >= self.k:
-                record = contents.header[WEIGHT] / min(contents.header[at.COUNT], 2**16)
-                stats = reduced(self.tracker.components, cells, self.k, contents.spread, record)
-                known.append(np.zeros((self.k, self.components.widths()[1])))
-                maximise(self.components.packed, stats, contents.spread, known[-1])
-        if not known:
-            labels = max(map(self.components.labels_in, (contents.sample, contents.block)))
-            return np.zeros((0, self.k, self.components.widths(labels)[1]))
-        warm = np.array(known)
-        weights = warm[:, :, WEIGHT]  # an unused component gets another chance
-        np.maximum(weights, 1e-6 * weights.max(axis=1, keepdims=True), out=weights)
-        return warm
-
-    def _in_order(self, params: Floats, before: Floats, points: Floats) -> Floats:
-        """Components in the order of those before; the first time, of the first field's values."""
-        if before.size:
-            points = points[:: 1 + len(points) // (64 * self.k)]
-            return params[matching(self.components, before, params, points)]
-        owners = log_densities(self.components, params, points).argmax(axis=0)
-        present = ~np.isnan(points[:, 0])
-        totals = np.bincount(owners[present], points[present, 0], self.k)
-        with np.errstate(invalid="ignore"):
-            means = totals / np.bincount(owners[present], minlength=self.k)
-        return params[np.argsort(means, kind="stable")]

@@ -16,8 +16,15 @@ from streamfit.families.components.gaussian import GaussianComponents
 from streamfit.families.components.protocol import maximise
 from streamfit.families.components.starts import DRAWS, joint_spread, spread_of
 from streamfit.families.family import WEIGHT
-from streamfit.families.mixture.cells import absent_in, by_pattern, points_of, reduced, without
-from streamfit.families.mixture.contents import BLOCKS, COUNT, LEVEL, Contents
+from streamfit.families.mixture.cells import (
+    absent_in,
+    by_pattern,
+    joined,
+    points_of,
+    reduced,
+    without,
+)
+from streamfit.families.mixture.contents import BLOCKS, LEVEL, Contents, generator, typical_weight
 from streamfit.families.mixture.em import Fits, added, climb
 
 _RACE, _ROUNDS, _TOLERANCE = 2, 10, 1e-2  # rounds of EM for both trackers, then for the better
@@ -52,11 +59,10 @@ class Tracker:
 
     def archive(self, contents: Contents, *more: Floats) -> None:
         """Add cells to the archive. Patterns of gaps for which it has no room go to the block."""
-        d, cells = self.components.d, np.concatenate([contents.cells, *more])
-        cells = cells[cells[:, WEIGHT] > 0]
+        d, cells = self.components.d, joined(contents.cells, *more)
         groups = [cells[indices] for indices in by_pattern(absent_in(cells, d))]
         groups.sort(key=lambda group: -group[:, WEIGHT].sum())
-        record = contents.header[WEIGHT] / min(contents.header[COUNT], 2**16)
+        record = typical_weight(contents)
         kept = [cells[:0]]
         for rank, group in enumerate(groups):
             if len(group) > (most := 3 * self.size if rank else self.capacity):
@@ -74,10 +80,9 @@ class Tracker:
         contents.spread = joint_spread(contents.spread, spread_of(block, d))
         self.archive(contents, contents.recent)
         contents.tracker = contents.recent = contents.recent[:0]
-        rng = np.random.default_rng([self.seed, int(contents.header[COUNT])])
         none = np.zeros((0, self.size, self.components.widths()[1]))
         old = none if incumbent is None else incumbent.params
-        draws = rng.random((1, self.size, DRAWS))
+        draws = generator(self.seed, contents).random((1, self.size, DRAWS))
         race = climb(self.components, block, contents.spread, old, _RACE, _TOLERANCE, draws)
         winner = race.params[[race.levels.argmax()]]
         fits = climb(self.components, block, contents.spread, winner, _ROUNDS, _TOLERANCE)

@@ -1,0 +1,129 @@
+"""How far one pass of `Mixture` falls short of scikit-learn's best of 5 batch fits.
+
+usage: cd scripts && python -m benchmarks.mixture_quality [WORD]
+
+A gap is scikit-learn's held-out log-likelihood less ours, in nats a record, so a negative gap is a
+win. Its fields are standardised, as its users would have them; ours are not. WORD picks data sets
+by name. The sensor data need STREAMFIT_DATA.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import streamfit as sf
+
+ORDERS = ("shuffled", "sorted", "regimes", "8 like shards", "8 disjoint shards")
+
+
+def drawn(seed, n, k, d, apart, rarest=None, freedom=None, units=1.0):
+    """Records from a random mixture of Gaussians, or of Student t's with so much freedom."""
+    rng = np.random.default_rng(seed)
+    weights = rng.dirichlet(np.full(k, 5.0))
+    if rarest:
+        weights = np.append(rarest, weights[1:] / weights[1:].sum() * (1 - rarest))
+    sources, noise = rng.choice(k, n, p=weights), rng.normal(size=(n, d))
+    if freedom:
+        noise /= np.sqrt(rng.chisquare(freedom, (n, 1)) / freedom)
+    for j in range(k):
+        shape = np.linalg.qr(rng.normal(size=(d, d))).Q * rng.uniform(0.4, 1.6, (d, 1))
+        noise[sources == j] = noise[sources == j] @ shape + rng.normal(0, apart, d)
+    return noise * units
+
+
+def reference(train, held_out, k, covariance="full"):
+    """scikit-learn's held-out log-likelihood, and the component that it gives each record."""
+    from sklearn.mixture import GaussianMixture
+
+    mean, deviation = train.mean(axis=0), train.std(axis=0)
+    peer = GaussianMixture(k, covariance_type=covariance, n_init=5, random_state=0)
+    owners = peer.fit_predict((train - mean) / deviation)
+    return peer.score((held_out - mean) / deviation) - np.log(deviation).sum(), owners
+
+
+def shards(order, train, owners):
+    """The records as the streams of an order. A regime is a run from one component."""
+    by_component = train[np.argsort(owners, kind="stable")]
+    runs = np.array_split(by_component, max(len(train) // 3000, 8))
+    match order:
+        case "shuffled":
+            return [train]
+        case "sorted":
+            return [train[np.argsort(train[:, 0], kind="stable")]]
+        case "regimes":
+            return [np.vstack([runs[i] for i in np.random.default_rng(0).permutation(len(runs))])]
+    return np.array_split(train if order == "8 like shards" else by_component, 8)
+
+
+def gaps(records, k, covariance="full", reference=reference):
+    """The gap in each order, with a fifth of the records held out."""
+    records = np.random.default_rng(0).permutation(records)
+    held_out, train = np.split(records, [len(records) // 5])
+    theirs, owners = reference(train, held_out, k, covariance)
+    for order in ORDERS:
+        merged = sf.Mixture(k, covariance=covariance)
+        for shard in shards(order, train, owners):
+            model = merged.empty()
+            model.update_many(shard)
+            merged.merge(model)
+        yield theirs - merged.logpdf(held_out).mean()
+
+
+def sensor(name, *fields):
+    import pandas as pd
+
+    path = Path(os.environ["STREAMFIT_DATA"]) / "sensors" / name
+    layout = {"sep": r"\s+", "skiprows": [1]} if name.startswith("ndbc") else {}
+    records = pd.read_csv(path, na_values="MM", **layout)[list(fields)].dropna().to_numpy(float)
+    return records[(records > -9999).all(axis=1)]
+
+
+def pixels(name, step):
+    """Colours, spread over their rounding so that no fit gains from a spike on equal values."""
+    from sklearn.datasets import load_sample_image
+
+    colours = load_sample_image(name).reshape(-1, 3)[::step]
+    return colours + np.random.default_rng(0).random(colours.shape)
+
+
+def data_sets():
+    """By name: a function that gives the records, k, and the covariance."""
+    units = np.logspace(-3, 4, 5)
+    sets = {
+        "1 field, k=4": (lambda: drawn(101, 250_000, 4, 1, 4), 4),
+        "2 fields, k=5, overlapping": (lambda: drawn(102, 250_000, 5, 2, 1.5), 5),
+        "3 fields, k=4, 5,000 records": (lambda: drawn(103, 6250, 4, 3, 2), 4),
+        "3 fields, k=4, heavy tails": (lambda: drawn(104, 125_000, 4, 3, 3, freedom=4), 4),
+        "4 fields, k=16": (lambda: drawn(105, 125_000, 16, 4, 4), 16),
+        "5 fields, k=5, one of 1%, mixed units": (
+            lambda: drawn(106, 125_000, 5, 5, 2, rarest=0.01, units=units),
+            5,
+        ),
+        "6 fields, k=6, diagonal": (lambda: drawn(107, 125_000, 6, 6, 2), 6, "diag"),
+        "8 fields, k=8, overlapping": (lambda: drawn(108, 250_000, 8, 8, 1), 8),
+        "32 fields, k=4": (lambda: drawn(109, 62_500, 4, 32, 0.5), 4),
+        "real: colours of flower.jpg, k=6": (lambda: pixels("flower.jpg", 2), 6),
+    }
+    if os.environ.get("STREAMFIT_DATA"):
+        beach, buoy = "chicago_beach_water_sensors.csv", "ndbc_41002_realtime.txt"
+        lake = ("Water Temperature", "Wave Height", "Battery Life")
+        sets |= {
+            "real: lake temperature, k=3": (lambda: sensor(beach, lake[0]), 3),
+            "real: lake, 3 fields, k=4": (lambda: sensor(beach, *lake), 4),
+            "real: buoy, 3 fields, k=3": (lambda: sensor(buoy, "WDIR", "PRES", "WTMP"), 3),
+        }
+    return sets
+
+
+def main(word="", reference=reference):
+    print("| data | " + " | ".join(ORDERS) + " |\n|---|" + "--:|" * len(ORDERS))
+    for name, (records, *model) in data_sets().items():
+        if word in name:
+            cells = [f"{gap:.3f}" for gap in gaps(records(), *model, reference=reference)]
+            print("| " + " | ".join([name, *cells]) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
