@@ -69,6 +69,7 @@ def components_for(
             f"{model.name} cannot be a component: use gaussian, poisson, categorical (by name, "
             "with prior=...) or a family of numbers whose rows have a fixed width"
         )
+    d = max(d, span)  # a model that is yet to see a record asks for one field
     if d % span:
         raise UsageError(f"{model.name} components read {span} fields at a time, not {d}")
     return (PoissonComponents if model.name == "poisson" else FamilyComponents)(d, inner, d // span)

@@ -27,7 +27,8 @@ UNIT = 1
 MODE = 2
 COUNT = 3  # records learned
 HELD = 4  # records in the block
-FITTED_COUNT, FITTED_WEIGHT = 5, 6  # COUNT and WEIGHT when `params` were last fitted
+FITTED_COUNT = 5  # COUNT when `params` were last fitted
+DUE_WEIGHT = 6  # the WEIGHT at which they are to be fitted again
 BLOCKS = 7  # blocks digested
 LEVEL = 8  # the mean log-likelihood that the next block should have if nothing changes
 LOG_LIKELIHOOD = 9
@@ -99,4 +100,4 @@ def generator(seed: int, contents: Contents) -> np.random.Generator:
 
 def typical_weight(contents: Contents) -> float:
     """Of one record; never far too little, as the mean would be after a long decay."""
-    return float(contents.header[WEIGHT] / min(contents.header[COUNT], 2**16))
+    return float(contents.header[WEIGHT] / np.clip(contents.header[COUNT], 1, 2**16))

@@ -132,6 +132,12 @@ class Mixture(Estimator):
         codes = np.nan_to_num(records, nan=-1).astype(np.int64)
         return np.array([*labels, None], object)[codes].tolist()
 
+    def __getattr__(self, name: str) -> Any:
+        """The parameters of a user's own components are attributes too."""
+        if name.startswith("_") or name not in (params := self.params()):
+            raise AttributeError(f"this Mixture has no {name}")
+        return params[name]
+
     def _fitted(self) -> tuple[MixtureFamily, Contents]:
         family = cast(MixtureFamily, self._state.family)
         return family, family.opened(self._row())

@@ -18,15 +18,12 @@ from streamfit.families.mixture.em import log_weights_of
 from streamfit.families.mixture.learner import Learner
 from streamfit.records.kinds import Kind
 
-_GROWTH, _LEAST_BETWEEN_FITS = (
-    4,
-    24,
-)  # from one quick fit to the next: in weight; in records
+_LEAST_BETWEEN_FITS = 24  # records
 _UNUSED = 1e-9  # a component's share of the weight
 
 
 class MixtureFamily(Family):
-    """Records are scored by a quick fit, renewed as their weight grows and when they change."""
+    """Records are scored by a quick fit, renewed as their weight grows."""
 
     components: Components
     k: int
@@ -48,7 +45,7 @@ class MixtureFamily(Family):
 
     def fit_is_due(self, row: Floats) -> bool:
         return bool(
-            row[WEIGHT] >= _GROWTH * row[at.FITTED_WEIGHT]
+            row[WEIGHT] >= row[at.DUE_WEIGHT]
             and row[at.COUNT] >= row[at.FITTED_COUNT] + _LEAST_BETWEEN_FITS
             and row[at.MODE] == at.LEARNING
         )
@@ -79,7 +76,7 @@ class MixtureFamily(Family):
 
     def scale(self, row: Floats, factor: float) -> None:
         row[WEIGHT] *= factor
-        row[at.FITTED_WEIGHT] *= factor
+        row[at.DUE_WEIGHT] *= factor
         row[at.UNIT] *= factor
 
     def translate(self, row: Floats, x: Floats, known: Floats) -> None:
@@ -151,11 +148,13 @@ class MixtureFamily(Family):
         return np.where(contents.spread > 0, records, np.nan)
 
     def digest(self, row: Floats, x: Floats) -> Floats:
-        contents, due = self.opened(row), self.fit_is_due(row)
-        is_full = len(contents.block) >= self.block
-        if (is_full and self.learner.absorb(contents)) or due:
+        contents = self.opened(row)
+        room = min(2 * len(contents.block), self.block)
+        if self.fit_is_due(row):
             self.learner.refresh(contents)
-        return self.closed(contents, self.block if is_full else 2 * len(contents.block))
+        if len(contents.block) >= self.block:
+            self.learner.absorb(contents)
+        return self.closed(contents, room)
 
     def merged(self, row: Floats, other: Floats, consecutive: bool) -> Floats:
         mine, theirs = self.opened(row), self.opened(other)
@@ -189,9 +188,11 @@ class MixtureFamily(Family):
             return None
         contents = self.opened(row)
         self.learner.absorb(contents)
-        return float(
-            contents.header[at.LOG_LIKELIHOOD] + self.components.log_prior(contents.params)
-        )
+        unknown = np.isnan(contents.params)  # labels that the frozen parameters never had
+        if len(contents.recent) and unknown.any() and contents.recent[unknown].any():
+            return -math.inf
+        prior = self.components.log_prior(contents.params)
+        return float(contents.header[at.LOG_LIKELIHOOD] + prior)
 
     def named(self, contents: Contents, names: Names) -> dict[str, Any]:
         return self.components.named(contents.params, contents.spread, names)

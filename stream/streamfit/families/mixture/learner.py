@@ -9,7 +9,7 @@ from streamfit.arrays import Floats
 from streamfit.errors import MismatchError
 from streamfit.families.components.gaussian import GaussianComponents, gaussian_components
 from streamfit.families.components.protocol import Components, maximise
-from streamfit.families.components.starts import joint_spread
+from streamfit.families.components.starts import joint_spread, spread_of
 from streamfit.families.family import WEIGHT
 from streamfit.families.mixture import contents as at
 from streamfit.families.mixture.contents import Contents, generator
@@ -19,6 +19,7 @@ from streamfit.families.mixture.search import Search
 from streamfit.families.mixture.tracker import Tracker, has_moved
 
 _QUICK_STARTS = 2
+_GROWTH, _GROWTH_AFTER_CHANGE = 4, 1 + 1 / 16  # of the weight, until the next quick fit
 
 
 def parameter_count(components: Components, k: int) -> int:
@@ -82,26 +83,17 @@ class Learner:
         if not contents.tracker[:, WEIGHT].any():
             contents.tracker = contents.tracker[:0]
 
-    def absorb(self, contents: Contents) -> bool:
-        """Empty the block into the summary. True if the stream seems to have changed."""
-        header, block = contents.header, contents.block
+    def absorb(self, contents: Contents) -> None:
+        """Empty the block into the summary."""
+        header = contents.header
         if header[at.MODE] == at.FROZEN:
             self._expect(contents)
-            return False
-        if self.tracker:
-            changed = self.tracker.absorb(contents)
-        else:
-            level, changed = 0.0, True
-            contents.block = block = pooled(block)
-            if contents.params.size:
-                level = climb(self.components, block, contents.spread, contents.params[None], 1)[2][
-                    0
-                ]
-                changed = has_moved(level, header[at.LEVEL], block, 0)
-            header[at.LEVEL] = level
+            return
+        if self.tracker.absorb(contents) if self.tracker else self._has_changed(contents):
+            soon = _GROWTH_AFTER_CHANGE * header[WEIGHT]
+            header[at.DUE_WEIGHT] = min(header[at.DUE_WEIGHT], soon)
         header[at.BLOCKS] += 1
         self._sample_block(contents)
-        return changed
 
     def merge(self, contents: Contents, other: Contents) -> None:
         header = contents.header
@@ -132,6 +124,8 @@ class Learner:
     def refresh(self, contents: Contents, *also: Floats) -> None:
         """A quick fit, for scoring the records to come and for the order of the components."""
         self.search.fit(contents, _QUICK_STARTS, also)
+        header = contents.header
+        header[at.FITTED_COUNT], header[at.DUE_WEIGHT] = header[at.COUNT], _GROWTH * header[WEIGHT]
 
     def settle(self, contents: Contents) -> None:
         if contents.header[at.MODE] != at.FROZEN:
@@ -143,10 +137,22 @@ class Learner:
             maximise(self.components.packed, contents.recent, contents.spread, contents.params)
             contents.log_weights = log_weights_of(contents.params)
 
+    def _has_changed(self, contents: Contents) -> bool:
+        """Whether the block fits the last quick fit much better or worse than the one before."""
+        if not contents.params.size:
+            return True
+        block, expected = contents.block, contents.header[at.LEVEL]
+        fits = climb(self.components, block, contents.spread, contents.params[None], rounds=1)
+        contents.header[at.LEVEL] = fits.levels[0]
+        return has_moved(fits.levels[0], expected, block, parameters=0)
+
     def _expect(self, contents: Contents) -> None:
         """The E-step of a frozen row."""
         block, contents.block = contents.block, contents.block[:0]
         if len(block):
+            if not contents.spread.all():  # a field that the frozen parameters never saw
+                found = spread_of(block, self.components.d)
+                contents.spread = np.where(contents.spread > 0, contents.spread, found)
             fits = climb(self.components, block, contents.spread, contents.params[None], rounds=1)
             contents.recent = added(self.components, contents.recent, fits.stats[0])
             contents.header[at.LOG_LIKELIHOOD] += fits.levels[0] * block[:, -1].sum()

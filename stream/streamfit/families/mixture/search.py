@@ -34,7 +34,6 @@ class Search:
     ) -> None:
         """Replace the parameters. They, and any `also` given, are tried as starts too."""
         header, d = contents.header, self.components.d
-        header[at.FITTED_COUNT], header[at.FITTED_WEIGHT] = header[at.COUNT], header[WEIGHT]
         cells = joined(contents.cells, contents.recent)
         records = np.concatenate([contents.sample, contents.block])
         records = records if self.cell_components else pooled(records)
@@ -45,11 +44,9 @@ class Search:
         elif not contents.spread.all():
             contents.spread = joint_spread(contents.spread, spread_of(records, d))
 
-        rng = generator(self.seed, contents)
-        points = np.concatenate(
-            [points_of(cells, d, self.few), thinned(records, _RACED_RECORDS, rng)]
-        )
-        warm = self._warm_starts(contents, cells, also)
+        rng, raced = generator(self.seed, contents), _RACED_RECORDS // (1 if thorough else 4)
+        points = np.concatenate([points_of(cells, d, self.few), thinned(records, raced, rng)])
+        warm = self._warm_starts(contents, cells if thorough else cells[:0], also)
         fresh = 0 if contents.initial.size else starts if self.k > 1 else int(not len(warm))
         draws = rng.random((fresh, self.k, DRAWS))
         params, winner = self._race(contents, points, warm, draws, thorough)

@@ -46,7 +46,7 @@ class Tracker:
             maximise(self.components.packed, contents.tracker, contents.spread, params)
             fits = climb(self.components, block, contents.spread, params[None], rounds=1)
         parameters = self.size * self.components.free_parameters(block)
-        changed = fits is None or has_moved(fits.levels[0], header[LEVEL], block, parameters)
+        changed = fits is not None and has_moved(fits.levels[0], header[LEVEL], block, parameters)
         if fits is None or changed or int(header[BLOCKS]).bit_count() == 1:
             fits = self._refit(contents, fits)
         contents.tracker = added(self.components, contents.tracker, fits.stats[0])
@@ -95,7 +95,7 @@ class Tracker:
         rare, new = np.ones(len(block), np.bool_), []
         for indices in by_pattern(absent):
             pattern = absent[indices[0]]
-            if len(indices) >= 4 * self.size or not pattern.any():
+            if len(indices) >= 2 * self.size + 2 or not pattern.any():
                 stats = climb(self.components, block[indices], contents.spread, params, 1).stats[0]
                 rare[indices] = False
                 if pattern.any():

@@ -1,0 +1,140 @@
+"""Mixtures on long streams: quality, identity, scores, memory and exact EM."""
+
+import numpy as np
+import pytest
+from sklearn.mixture import GaussianMixture
+
+import streamfit as sf
+from benchmarks.mixture_quality import drawn, gaps, sensor
+from cases import answers, clusters
+from streamfit.compiled import loops
+
+TRUTH = {"weights": [0.5, 0.3, 0.2], "means": [[0, 0], [6, 1], [2, 8]], "covs": np.ones((3, 2))}
+
+
+def fitted(records, k=3, *options):
+    model = sf.Mixture(k, *options)
+    model.update_many(records)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("records", "model"),
+    [
+        (drawn(21, 12_000, 3, 1, 4), (3,)),
+        (drawn(22, 15_000, 4, 3, 3, rarest=0.01, units=np.array([1e-3, 1, 1e4])), (4,)),
+        (drawn(23, 12_000, 3, 4, 2), (3, "diag")),
+    ],
+    ids=["one field", "rare component", "diagonal"],
+)
+def test_any_order_matches_the_batch_fit(records, model):
+    assert max(gaps(records, *model)) < 0.02
+
+
+def test_sensor_readings_match_the_batch_fit(data):
+    assert max(gaps(sensor("telosb_singlehop.csv", "humidity", "temperature"), 4)) < 0.02
+
+
+@pytest.mark.parametrize("outage", [False, True])
+def test_records_with_gaps_teach(outage):
+    rng = np.random.default_rng(0)
+    records, held_out = clusters(rng, 30_000), clusters(rng, 5000)
+    records[rng.random(records.shape) < 0.3] = np.nan
+    records[: 10_000 * outage, 1] = np.nan
+    best = sf.Mixture.from_params(**TRUTH).logpdf(held_out).mean()
+    assert fitted(records).logpdf(held_out).mean() > best - 0.01
+
+
+def test_an_outlier_costs_only_a_spare_component():
+    rng = np.random.default_rng(0)
+    records, held_out = clusters(rng, 20_000), clusters(rng, 5000)
+    records[7777] = 1e9
+    best = sf.Mixture.from_params(**TRUTH).logpdf(held_out).mean()
+    assert fitted(records, 4).logpdf(held_out).mean() > best - 0.01
+
+
+def test_components_keep_their_places_while_they_drift():
+    rng, model, places = np.random.default_rng(0), sf.Mixture(3), []
+    for step in range(40):
+        drift = np.array([step / 20, 0])
+        model.update_many(clusters(rng, 150 + 20 * step) + drift)
+        places.append(model.predict(TRUTH["means"] + drift / 2).tolist())
+    assert places == [[0, 2, 1]] * 40
+
+
+def test_decay_follows_the_stream():
+    rng, model = np.random.default_rng(0), sf.Decayed(sf.Mixture(2), half_life=300)
+    for centres in ([0, 10], [30, 50]):
+        model.update_many(rng.normal(rng.choice(centres, 12_000)))
+    assert np.sort(model.means.ravel()) == pytest.approx([30, 50], abs=0.2)
+    assert model.surprise(0.0) > 20 > model.surprise(30.0)
+
+
+def live_scores(model, records):
+    """Each record's scores from before it is learned."""
+    state, scores, scored = model._state, np.empty((4, len(records))), np.zeros(1, np.int64)
+    batch = model._slots(), records, np.ones(1), scores, scored, True
+    state.run(
+        lambda at: loops.score_and_add(state.family.packed, state.rows, *batch, at),
+        model._slots(),
+        records,
+    )
+    return scores
+
+
+def test_live_scores_are_calibrated_and_name_the_cause():
+    records = np.vstack([clusters(np.random.default_rng(0), 20_000), [[6, -40], [6, -4000]]])
+    scores = live_scores(sf.Mixture(3).reading("x", "y"), records)
+    tails = np.exp(scores[loops.LOG_TAIL, :-2])
+    assert np.isfinite(scores[:, 30:]).all()
+    assert 0.007 < np.mean(tails[30:] < 0.01) < 0.013
+    assert np.mean(tails[30:300] < 0.01) < 0.04
+    assert scores[loops.LOG_TAIL, -1] < 5 * scores[loops.LOG_TAIL, -2] < -1000
+    assert scores[[loops.BLAME, loops.COMPONENT], -2].tolist() == [1, 2]
+
+
+def test_a_key_takes_at_most_16_kilobytes():
+    values, keyed = drawn(0, 20 * 20_000, 3, 1, 4), sf.Keyed(sf.Mixture(3))
+    keyed.update_many(np.arange(len(values)) % 20, values)
+    assert keyed._state.rows.heap.nbytes / 20 <= 16 * 1024
+
+
+def one_round(model, shards):
+    """A round of exact EM over shards: the merged model and its objective."""
+    family, merged = model._state.family, model.empty()
+    for shard in shards:
+        part = model.copy()
+        part._state[0] = family.restarted(part._state[0], frozen=True)
+        part.update_many(shard)
+        merged.merge(part)
+    return merged, family.objective(merged._state[0])
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_frozen_rounds_are_batch_em():
+    records = clusters(np.random.default_rng(0), 5000)
+    weights, means = [0.2, 0.3, 0.5], [[1, 1], [2, 0], [3, 3]]
+    model = sf.Mixture.from_params(weights, means=means, covs=np.ones((3, 2)))
+    for _ in range(3):
+        model, objective = one_round(model, np.array_split(records, 3))
+    start = {"weights_init": weights, "means_init": means, "precisions_init": [np.eye(2)] * 3}
+    peer = GaussianMixture(3, max_iter=3, tol=0, reg_covar=0, **start).fit(records)
+    assert objective == pytest.approx(peer.lower_bound_ * len(records))
+    assert model.means == pytest.approx(peer.means_)
+    assert model.covs == pytest.approx(peer.covariances_)
+    with pytest.raises(sf.MismatchError, match="exact EM"):
+        model + fitted(records)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "categorical"])
+def test_the_objective_never_falls_and_shards_add_exactly(family):
+    rng = np.random.default_rng(0)
+    records = clusters(rng, 3000) if family == "gaussian" else answers(rng, 3000).astype(object)
+    records[rng.random(records.shape) < 0.1] = None
+    model, objectives = fitted(records[:40], 3, family), []
+    for _ in range(6):
+        _, whole = one_round(model, [records])
+        model, objective = one_round(model, np.array_split(records, 2))
+        assert objective == pytest.approx(whole, rel=1e-12)
+        objectives.append(objective)
+    assert (np.diff(objectives) > 0).all()
