@@ -86,6 +86,7 @@ class Compilable:
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, eq=False)(cls)
         names = [field.name for field in dataclasses.fields(cast(Any, cls))]
+        names = names or ["filler"]  # numba cannot call a method of an empty tuple
         cls.Packed = namedtuple(cls.__name__, names, module=cls.__module__)  # type: ignore[misc]
         cls.Packed.__qualname__ = f"{cls.__qualname__}.Packed"  # where pickle will look for it
         cls.Packed.owner = cls
@@ -98,7 +99,7 @@ class Compilable:
         """This object as kernels take it."""
         if not COMPILING:
             return self
-        values = (getattr(self, name) for name in self.Packed._fields)
+        values = (getattr(self, name, 0) for name in self.Packed._fields)
         return cast(Self, self.Packed(*(getattr(value, "packed", value) for value in values)))
 
 
