@@ -24,6 +24,8 @@ def is_one_record(value: Any, dimension: int) -> bool:
     """Whether `value` is a single record of `dimension` fields, rather than many."""
     if isinstance(value, Mapping):
         return all(map(is_scalar, value.values()))
+    if hasattr(value, "columns"):  # a table or a data frame
+        return False
     if is_scalar(value) or dimension == 1:
         return is_scalar(value)
     if isinstance(value, list | tuple):
