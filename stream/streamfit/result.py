@@ -120,7 +120,8 @@ class Fit(Mapping[str, Any]):
             state = self.models[spec].state
             state.merge(other.models[twin].state, slots, consecutive)
             both = self.records and other.records and (known >= 0).any()
-            self.tally.approximate |= bool(both) and not state.family.merges_exactly
+            imputed = state.family.imputes and bool(state.missing.any())
+            self.tally.approximate |= bool(both) and (imputed or not state.family.merges_exactly)
         for theirs in other.periods:
             mine = self._period_like(theirs, twins)
             mine.records += theirs.records

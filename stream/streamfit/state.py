@@ -137,10 +137,17 @@ class State:
         """Learn unchecked records of weight 1 by the family's fast way, or return False."""
         row = self.family.summarise(records) if len(records) >= _WORTH_SUMMARISING else None
         if row is not None:
-            nothing = np.zeros(1, np.int64)
-            summary = Rows(row, nothing, nothing, np.array([len(row)]), nothing)
-            self._merge_rows(np.array([slot], np.int32), summary, consecutive=True)
+            self.add_row(slot, row)
         return row is not None
+
+    def add_row(self, slot: int, row: Floats) -> None:
+        """Merge in the row of the records that came next. It has this state's label codes."""
+        if self.family.in_blocks:
+            self._merge_block(slot, row, consecutive=True)
+            return
+        nothing = np.zeros(1, np.int64)
+        summary = Rows(row, nothing, nothing, np.array([len(row)]), nothing)
+        self._merge_rows(np.array([slot], np.int32), summary, consecutive=True)
 
     def run(self, loop: Callable[[int], tuple[int, int]], slots: Codes, records: Floats) -> None:
         """Resume a compiled loop over records until it is done, giving it the room it asks for."""
@@ -164,9 +171,7 @@ class State:
             loops.relabel(self.family.packed, other.rows, other.count, frozen(codes))
         if self.family.in_blocks:
             for slot, row in zip(slots.tolist(), other, strict=True):
-                if row.any():
-                    mine = self[slot]
-                    self[slot] = self.family.merged(mine, row, consecutive) if mine.any() else row
+                self._merge_block(slot, row, consecutive)
         else:
             self._merge_rows(slots, other.rows, consecutive)
         np.add.at(self.rows.missing, slots, other.missing)
@@ -251,6 +256,11 @@ class State:
         self._hold(Rows._make(map(np.array, self.rows)))  # unpickled arrays may be read-only
 
     # Memory.
+
+    def _merge_block(self, slot: int, row: Floats, consecutive: bool) -> None:
+        if row.any():
+            mine = self[slot]
+            self[slot] = self.family.merged(mine, row, consecutive) if mine.any() else row
 
     def _merge_rows(self, slots: Codes, others: Rows, consecutive: bool) -> None:
         family, slots = self.family.packed, frozen(slots)

@@ -178,6 +178,11 @@ class Family(Compilable):
         """Whether merged shards equal one pass to rounding, rather than within a tolerance."""
         return not self.in_blocks
 
+    @property
+    def imputes(self) -> bool:
+        """Whether `merges_exactly` holds only so long as no value is missing."""
+        return False
+
     def digest(self, row: Floats, x: Floats) -> Floats:
         """Return the row, of any length, with its full block worked in. `x` is next to come."""
         raise NotImplementedError

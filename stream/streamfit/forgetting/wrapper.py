@@ -72,6 +72,10 @@ class WrapperFamily(Family):
     def merges_exactly(self) -> bool:
         return self.inner.merges_exactly
 
+    @property
+    def imputes(self) -> bool:
+        return self.inner.imputes
+
     def settle(self, state: State) -> State:
         return self.unwrap(state).settled()
 
