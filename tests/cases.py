@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import streamfit as sf
+from networks import CLASSES, TANGLE, classes, readings, tangled
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,26 @@ CASES = [
     Case("kde", sf.KDE, normal, bad="x", tolerance=0.001, real=True),
     Case("kde_3d", sf.KDE, correlated, bad=[1, 2, np.inf], tolerance=0.01, real=True, size=1500),
     Case("knn", sf.KNNDensity, normal, bad=np.inf, tolerance=0.02, real=True),
+    Case("network", lambda: sf.BayesianNetwork(TANGLE, prior="bdeu"), tangled),
+    Case(
+        "network-gaussian",
+        lambda: sf.BayesianNetwork("kind->x", gaussian="x"),
+        readings,
+        bad=["new", "text"],
+    ),
+    Case(
+        "network-gaps",
+        lambda: sf.BayesianNetwork(TANGLE),
+        lambda rng, n: tangled(rng, n, missing=0.2),
+        tolerance=0.01,
+    ),
+    Case(
+        "network-hidden",
+        lambda: sf.BayesianNetwork(CLASSES, hidden={"h": 3}),
+        classes,
+        tolerance=0.01,
+        size=1000,
+    ),
 ]
 
 
@@ -83,9 +104,11 @@ def fitted(case, records, **arguments):
 
 
 def flattened(value, path=()):
-    """Nested parameters as {path: number or text}."""
+    """Nested parameters as {path: number}. Text ends its path."""
     if isinstance(value, np.ndarray):
         value = value.tolist()
+    if isinstance(value, str | bool):
+        return {(*path, value): 0}
     if not isinstance(value, dict | list | tuple):
         return {path: np.nan if value is None else value}
     items = value.items() if isinstance(value, dict) else enumerate(value)

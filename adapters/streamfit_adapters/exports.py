@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
+from streamfit.errors import UsageError, unknown
 from streamfit.snapshots.snapshot import Snapshot
 from streamfit.snapshots.summary import entries, key_order, totals
 
@@ -39,6 +40,28 @@ def flat_table(snapshot: Snapshot, key: Sequence[Any] = ()) -> pa.Table:
             columns[name] = _as_json(values.take(rows)) if name in nested else values.take(rows)
         tables.append(pa.table(columns))
     return pa.concat_tables(tables, promote_options="permissive")
+
+
+def bif_text(snapshot: Snapshot, key: Sequence[Any] = (), spec: str | None = None) -> str:
+    """One network of one key, in the Bayesian Interchange Format."""
+    from streamfit.families.network.model import BayesianNetwork
+    from streamfit.snapshots.convert import fit_of
+
+    fit, rows = fit_of(snapshot), key_order(snapshot, key)
+    specs = [name for name in fit if isinstance(fit.models[name].model.plain, BayesianNetwork)]
+    if not specs:
+        raise UsageError(f"only a network can be written as BIF, not {', '.join(fit)}")
+    if spec is not None and spec not in specs:
+        raise unknown("network", spec, specs)
+    if spec is None and len(specs) > 1:
+        raise UsageError(f"a BIF file holds one network; choose with --model: {' or '.join(specs)}")
+    if len(rows) != 1:
+        raise UsageError(
+            f"a BIF file holds one network; choose one of {len(rows):,} keys with --key"
+        )
+    chosen = tuple(keys[int(rows[0])].as_py() for keys in snapshot.key_columns)
+    text: str = fit.models[spec or specs[0]][chosen].to_bif()
+    return text
 
 
 def _as_json(column: pa.ChunkedArray) -> pa.Array:

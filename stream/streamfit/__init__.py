@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from streamfit.families.markov.chain import MarkovChain as MarkovChain
     from streamfit.families.mixture.estimator import Mixture as Mixture
     from streamfit.families.multivariate import MultivariateGaussian as MultivariateGaussian
+    from streamfit.families.network.model import BayesianNetwork as BayesianNetwork
     from streamfit.families.poisson import Poisson as Poisson
     from streamfit.forgetting.decay import Decayed as Decayed
     from streamfit.forgetting.window import Window as Window
@@ -35,6 +36,7 @@ __version__ = "0.1.0"
 # Each name is imported on first use, so that `--help` and `show` never load numba.
 _MODULE_OF = {
     "BadRecordError": "errors",
+    "BayesianNetwork": "families.network.model",
     "Bernoulli": "families.bernoulli",
     "Categorical": "families.categorical",
     "Counts": "families.categorical",

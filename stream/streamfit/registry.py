@@ -20,6 +20,7 @@ BUILT_IN = {
     "markov": "families.markov.chain",
     "mixture": "families.mixture.estimator",
     "multivariate_gaussian": "families.multivariate",
+    "network": "families.network.model",
     "poisson": "families.poisson",
     "window": "forgetting.window",
 }

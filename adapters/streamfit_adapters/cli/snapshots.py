@@ -13,6 +13,7 @@ log = logging.getLogger("streamfit")
 class ExportFormat(StrEnum):
     JSON = "json"
     CSV = "csv"
+    BIF = "bif"
 
 
 def show(stored: Stored, key: Key = None, as_json: AsJson = False) -> None:
@@ -46,6 +47,9 @@ def export(
     stored: Stored,
     to: Annotated[ExportFormat, option("The format.")] = ExportFormat.JSON,
     key: Key = None,
+    model: Annotated[
+        Text, option("For bif: which network, if there are several.", value="SPEC")
+    ] = None,
     output: Annotated[
         Text, option("A file, in place of standard output.", "--output", "-o", value="PATH")
     ] = None,
@@ -64,6 +68,8 @@ def export(
         from streamfit_adapters.spreadsheet import csv_bytes
 
         chunks = [csv_bytes(exports.flat_table(snapshot, key or ()))]
+    elif to is ExportFormat.BIF:
+        chunks = [exports.bif_text(snapshot, key or (), model).encode()]
     else:
         chunks = exports.json_chunks(snapshot, key or ())
     if output:

@@ -23,9 +23,13 @@ def checked_prior(prior: Any, shape: tuple[int, ...], form: str, signed: bool = 
     return numbers
 
 
-def central_interval(distribution: Any, level: float) -> tuple[Any, Any]:
-    """The equal-tailed credible interval of a SciPy distribution."""
+def checked_level(level: float) -> float:
     if not 0 < level < 1:
         raise UsageError(f"the level must lie between 0 and 1, such as 0.95, not {level}")
-    low, high = distribution.interval(level)
+    return level
+
+
+def central_interval(distribution: Any, level: float) -> tuple[Any, Any]:
+    """The equal-tailed credible interval of a SciPy distribution."""
+    low, high = distribution.interval(checked_level(level))
     return (float(low), float(high)) if np.ndim(low) == 0 else (low, high)

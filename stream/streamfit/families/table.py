@@ -18,13 +18,13 @@ EMPTY = 2
 PARENT, LABEL, COUNT, CHILDREN = 0, 1, 2, 3
 CELL = 4
 ROOT, ABSENT = -1, -3
-_PER_CELL = CELL + 2  # with its two places in the index, each a cell's number plus 1, or 0
+PER_CELL = CELL + 2  # with its two places in the index, each a cell's number plus 1, or 0
 _LEAST_CAPACITY = 4
 
 
 @helper()
 def capacity(table: Floats) -> int:
-    return (len(table) - EMPTY) // _PER_CELL
+    return (len(table) - EMPTY) // PER_CELL
 
 
 @helper()
@@ -38,7 +38,7 @@ def room(table: Floats, new_cells: int) -> int:
     wanted, size = used(table) + new_cells, capacity(table)
     while size < wanted:
         size = max(2 * size, _LEAST_CAPACITY)
-    return EMPTY + size * _PER_CELL
+    return EMPTY + size * PER_CELL
 
 
 @helper()
