@@ -39,8 +39,8 @@ NIST = ["Lew.dat", "Lottery.dat", "Mavro.dat", "Michelso.dat", "PiDigits.txt"]
 @pytest.mark.parametrize("name", [*NIST, *(f"NumAcc{i}.dat" for i in range(1, 5))])
 def test_nist_sets_are_as_accurate_as_float64_input_allows(data, name, fit):
     text = (data / "nist" / name).read_text()
-    mean, deviation = (float(re.search(rf"\b{s}\s*[:=]\s*(\S+)", text)[1]) for s in ("ybar", "s"))
-    values = [float(word) for word in re.split(r"-{10,}\s", text)[-1].split()]
+    mean, deviation = map(float, re.findall(r"^Sample (?:Mean|Standard).*:\s*(\S+)", text, re.M))
+    values = [float(word) for word in re.split(r"-{9,}\s", text)[-1].split()]
     exact_mean = sum(map(Fraction, values)) / len(values)
     exact_var = sum((Fraction(x) - exact_mean) ** 2 for x in values) / (len(values) - 1)
     model = fit(values)

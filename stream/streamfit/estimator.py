@@ -2,8 +2,9 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from types import MethodType
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from streamfit.families.family import WEIGHT, Family
 from streamfit.records.inputs import as_column, as_columns, is_one_record
 from streamfit.records.kinds import Kind
 from streamfit.records.reading import Reading, assemble
+from streamfit.shortcut import SHORTCUTS, shortcut
 from streamfit.state import UNIT_WEIGHT, State
 
 Value = TypeVar("Value")
@@ -84,10 +86,10 @@ class Estimator:
 
     # Learning.
 
+    @shortcut
     def update(self, x: Any, w: float = 1.0, t: Any = None, sequence: Any = None) -> None:
         """Learn one record of weight `w`; `t` is its time and `sequence` its sequence's id."""
-        add = self._state.add_one
-        if add(self._slot, w, x, t, sequence) is None:
+        if self._state.one("update", self._slot, x, w, t, sequence) is False:
             self.update_many([x], [w], listed(t), listed(sequence))
 
     def update_many(
@@ -150,18 +152,18 @@ class Estimator:
             params = state.family.params(state[slot], state.names)
         return {name: _native(value) for name, value in params.items()}
 
+    @shortcut
     def logpdf(self, x: Any) -> Any:
         """The log-density under the fitted parameters, of one record or of each of many."""
-        logpdf = self._state.logpdf_one
-        if (value := logpdf(self._slot, 1.0, x)) is not None:
+        if (value := self._state.one("logpdf", self._slot, x)) is not False:
             return value
         state, slot = self._settled()
         return self._score(x, partial(state.score, loops.logpdf, np.array([slot], np.int32)))
 
+    @shortcut
     def surprise(self, x: Any) -> Any:
         """Minus the log posterior-predictive density, of one record or of each of many."""
-        surprise = self._state.surprise_one
-        if (value := surprise(self._slot, 1.0, x)) is not None:
+        if (value := self._state.one("surprise", self._slot, x)) is not False:
             return value
         return self._score(x, partial(self._state.score, loops.surprise, self._slots()))
 
@@ -207,10 +209,15 @@ class Estimator:
 
     def _view(self, state: State, slot: int) -> Self:
         view = object.__new__(type(self))
-        for name, value in vars(self).items():
-            setattr(view, name, value)
+        vars(view).update(
+            {name: item for name, item in vars(self).items() if name not in SHORTCUTS}
+        )
         view._state, view._slot, view._settled_from = state, slot, None
         return view
+
+    def _shortcut(self, name: str, method: Callable[..., Any]) -> Callable[..., Any] | None:
+        twin = self._view(self._state, self._slot)  # the builtin holding `self` would be a cycle
+        return self._state.builtin(name, MethodType(method, twin), slot=self._slot)
 
     def _slots(self) -> Codes:
         return np.array([self._slot], np.int32)

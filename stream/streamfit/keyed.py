@@ -1,6 +1,7 @@
 """One model for each of up to millions of keys."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import MethodType
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from streamfit.estimator import Estimator, listed
 from streamfit.records.inputs import as_column, as_columns, is_scalar
 from streamfit.records.keys import KeyIndex
 from streamfit.records.reading import Reading
+from streamfit.shortcut import shortcut
 from streamfit.state import State
 
 Model = TypeVar("Model", bound=Estimator)
@@ -59,19 +61,11 @@ class Keyed(Mapping[Any, Model], Generic[Model]):
         self._state.resize(len(self._index))
         return self._state
 
+    @shortcut
     def update(self, key: Any, x: Any, w: float = 1.0, t: Any = None, sequence: Any = None) -> None:
         """Learn one record under one key."""
-        state, index = self.model._state, self._index
-        slot = index.remembered.get(key) if type(key) is str or type(key) is int else None
-        if slot is None:
-            slot = index.slot(key, learn=False)
-        if 0 <= slot < state.count:
-            add = state.add_one
-            if add(slot, w, x, t, sequence):
-                return
-        elif slot < 0 and self._start(key, x, w, t, sequence):
-            return
-        self.update_many([key], [x], [w], listed(t), listed(sequence))
+        if not self._update_one(key, x, w, t, sequence):
+            self.update_many([key], [x], [w], listed(t), listed(sequence))
 
     def update_many(
         self, keys: Any, values: Any, weights: Any = None, t: Any = None, sequence: Any = None
@@ -149,14 +143,23 @@ class Keyed(Mapping[Any, Model], Generic[Model]):
     def __setstate__(self, parts: tuple[Model, State, KeyIndex]) -> None:
         self.model, self._index = parts[0]._view(parts[1], 0), parts[2]
 
-    def _start(self, key: Any, x: Any, w: float, t: Any, sequence: Any) -> bool:
-        """Try a new key's first record in a spare row, so that a refused one leaves no key."""
-        state, slot = self._state, len(self._index)
+    def _update_one(self, key: Any, *record: Any) -> bool:
+        state, index = self.state, self._index
+        if (slot := index.slot(key, learn=False)) >= 0:
+            return state.one("update", slot, *record) is None
+        # A new key's first record goes to a spare row, so that a refused one leaves no key.
+        slot = len(index)
         state.resize(slot + 1)
         try:
-            return bool(state.add_one(slot, w, x, t, sequence)) and self._index.slot(key) == slot
+            return state.one("update", slot, *record) is None and index.slot(key) == slot
         finally:
-            state.count = len(self._index)
+            state.resize(len(index))
+
+    def _shortcut(self, name: str, method: Callable[..., Any]) -> Callable[..., Any] | None:
+        if not self and self.by == (UNNAMED,):  # the index may yet be replaced
+            return None
+        twin = MethodType(method, self.over(self._index, self.model))
+        return self._state.builtin(name, twin, slot_of_key=self._index.remembered)
 
     def _key_columns(self, reading: Reading, keys: Any) -> list[pa.Array]:
         if (
@@ -179,8 +182,10 @@ class Keyed(Mapping[Any, Model], Generic[Model]):
 
     def _score(self, keys: Any, values: Any, loop: Any) -> Any:
         if is_scalar(keys) or (isinstance(keys, tuple) and len(keys) == len(self.by) > 1):
-            model = self[keys] if keys in self else self.model.empty()
-            return getattr(model, loop.__name__)(values)
+            slot, name = self._index.slot(keys, learn=False), loop.__name__
+            if slot >= 0 and (value := self.state.one(name, slot, values)) is not False:
+                return value
+            return getattr(self[keys] if slot >= 0 else self.model.empty(), name)(values)
 
         def score(records: Floats) -> Floats:
             reading = Reading(len(records))

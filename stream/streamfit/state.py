@@ -10,9 +10,10 @@ from streamfit import limits
 from streamfit.arrays import Codes, Floats, Ints, frozen, grown
 from streamfit.compiled import loops, one_record
 from streamfit.compiled.loops import DONE, REFRESH, Rows
+from streamfit.compiled.one_record import Builtin, Context
 from streamfit.errors import LimitError, MismatchError
 from streamfit.families.family import DIGEST, WEIGHT, Family, Names
-from streamfit.records.single import one_record_caller
+from streamfit.records.single import encode
 from streamfit.records.vocabulary import Vocabulary
 
 UNIT_WEIGHT = frozen(np.ones(1))
@@ -24,11 +25,7 @@ _TOO_MANY_LABELS = (
 
 
 class State:
-    """Rows of one family, by slot, and the labels that their codes stand for.
-
-    `add_one`, `logpdf_one` and `surprise_one` take `(slot, weight, x, time, sequence)` with values
-    as a user gives them, and return None if the record must go as an array instead.
-    """
+    """Rows of one family, by slot, and the labels that their codes stand for."""
 
     def __init__(self, family: Family, count: int = 1, labels: Vocabulary | None = None) -> None:
         self.labels = Vocabulary(limits.LABELS, _TOO_MANY_LABELS) if labels is None else labels
@@ -39,6 +36,8 @@ class State:
     def reset(self, family: Family, count: int) -> None:
         """Start again with `count` empty rows."""
         self.family, self.count = family, 0
+        self._context: Context | None = None
+        self._builtins: dict[str, Builtin] = {}
         none = np.zeros(0, np.int64)
         self._hold(Rows(np.zeros(0), np.zeros(1, np.int64), none, none, none))
         self.resize(count)
@@ -102,8 +101,9 @@ class State:
     # Learning.
 
     def resize(self, count: int) -> None:
-        """Append empty rows until there are `count`."""
+        """Append empty rows, or drop the last ones, until there are `count`."""
         if count <= self.count:
+            self.rows.sizes[count : self.count], self.count = 0, count
             return
         width = self.family.width()
         self._reserve(width * (count - self.count))
@@ -197,6 +197,34 @@ class State:
         loop(self.family.packed, state.rows, frozen(slots), records, scores)
         return scores
 
+    # One record at a time.
+
+    def one(
+        self, operation: str, slot: int, x: Any, w: Any = 1.0, t: Any = None, sequence: Any = None
+    ) -> Any:
+        """The result of `update`, `logpdf` or `surprise`; False if it must go as an array."""
+        builtin = self._builtins.get(operation) or self.builtin(operation, _decline)
+        if builtin is None:
+            return False
+        self._builtins[operation] = builtin
+        if sequence is None and (result := builtin(slot, x, w, t)) is not False:
+            return result
+        record = encode(
+            x, t, sequence, self.family, self.fields, self.labels, operation == "update"
+        )
+        return record is not None and builtin(slot, record, w)
+
+    def builtin(self, operation: str, fallback: Builtin, **binding: Any) -> Builtin | None:
+        """See `Context.builtin`. None if no builtin can do this for these rows."""
+        family = self.family
+        declines = {"logpdf": family.must_settle, "surprise": family.scores_lag}
+        if self.is_open or declines.get(operation):
+            return None
+        self._context = self._context or Context(
+            family, self.rows, self.fields, self.labels.remembered
+        )
+        return self._context.builtin(getattr(one_record, operation), fallback, **binding)
+
     # Copies. They share the labels, which only ever grow.
 
     def packed(self, slots: Sequence[int] | Ints | Codes | None = None) -> tuple[Floats, Ints]:
@@ -244,12 +272,11 @@ class State:
         twin = object.__new__(type(self))
         twin.labels, twin.fields, twin.is_open = self.labels, self.fields, self.is_open
         twin.family, twin.count = family, count
-        twin._hold(rows)
+        twin.rows, twin._context, twin._builtins = rows, None, {}
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        bound_to_addresses = ("_context", "add_one", "logpdf_one", "surprise_one")
-        return {name: item for name, item in vars(self).items() if name not in bound_to_addresses}
+        return vars(self) | {"_context": None, "_builtins": {}}  # those are bound to addresses
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
@@ -285,30 +312,11 @@ class State:
         self._hold(Rows(heap, used, starts, sizes, missing))
 
     def _hold(self, rows: Rows) -> None:
-        """Take on new arrays. What was bound to the old ones is bound again when next called."""
+        """Take on new arrays, and tell the builtins where they are."""
         self.rows = rows
-        self._context: one_record.Context | None = None
-        self.add_one: one_record.Builtin = self._bind_add
-        self.logpdf_one: one_record.Builtin = self._bind_logpdf
-        self.surprise_one: one_record.Builtin = self._bind_surprise
+        if self._context:
+            self._context.fill(self.family, rows, self.fields, self.labels.remembered)
 
-    def _bind_add(self, *arguments: Any) -> Any:
-        return self._bind(one_record.add, arguments)
 
-    def _bind_logpdf(self, *arguments: Any) -> Any:
-        return None if self.family.must_settle else self._bind(one_record.logpdf, arguments)
-
-    def _bind_surprise(self, *arguments: Any) -> Any:
-        return None if self.family.scores_lag else self._bind(one_record.surprise, arguments)
-
-    def _bind(self, operation: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        if self.is_open:
-            return None
-        family = self.family
-        self._context = self._context or one_record.Context(family, self.rows)
-        learn = operation is one_record.add
-        caller = one_record_caller(
-            self._context.builtin(operation), family, self.fields, self.labels, learn
-        )
-        setattr(self, f"{operation.__name__}_one", caller)
-        return caller(*arguments)
+def _decline(*_: Any) -> bool:
+    return False

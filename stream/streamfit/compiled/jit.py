@@ -122,7 +122,7 @@ class _Methods(AttributeTemplate):  # type: ignore[misc]
     key = types.BaseNamedTuple
 
     def generic_resolve(self, packed: Any, name: str) -> Any:
-        method = getattr(getattr(packed.instance_class, "owner", None), name, None)
+        method: Any = getattr(getattr(packed.instance_class, "owner", None), name, None)
         if not isinstance(method, FunctionType):
             return None
         context = self.context

@@ -1,170 +1,232 @@
 """One record at a time, at the price of a call to a builtin.
 
-numba's usual call unpacks each argument anew, which costs more than learning the record. Here the
-family and its rows are unpacked once, into a context, and a kernel with CPython's "fast call"
-signature becomes a builtin function bound to that context. It takes `(slot, weight, *record)` as
-plain numbers, and returns None for whatever it cannot do, which the caller then does as an array.
+A Python frame costs more than learning a record does, and numba's usual call several times more.
+So the family and its rows are unpacked once, into a `Context`, and `update`, `logpdf` and
+`surprise` are compiled as builtins that read the usual kinds of argument themselves. They pass any
+other call on, unchanged, to a Python function.
 """
 
-import ctypes
 import math
-from collections.abc import Callable
-from functools import cache
-from typing import Any
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import typeof, types
-from numba.core import cgutils
-from numba.core.ccallback import CFunc
-from numba.extending import intrinsic
+from numba import typeof
 
-from streamfit.arrays import Floats
-from streamfit.compiled.cache import cache_for
-from streamfit.compiled.jit import COMPILING, compile_options, helper, kernel
+from streamfit.arrays import Floats, Mask
+from streamfit.compiled import cpython
+from streamfit.compiled.cpython import dict_item, number, type_of
+from streamfit.compiled.jit import COMPILING, helper, kernel
 from streamfit.compiled.loops import DONE, Rows, add_record, is_valid
-from streamfit.compiled.memory import scratch, segment
+from streamfit.compiled.memory import peek, scratch, segment
 from streamfit.families.family import Family
+from streamfit.records.kinds import Kind
+from streamfit.records.times import LATEST_SECONDS
 
 Builtin = Callable[..., Any]
 
-# CPython's stable interface. An object is its address.
-_OBJECT = types.intp
-_as_float = types.ExternalFunction("PyFloat_AsDouble", types.float64(_OBJECT))
-_as_int = types.ExternalFunction("PyLong_AsSsize_t", types.intp(_OBJECT))
-_new_float = types.ExternalFunction("PyFloat_FromDouble", _OBJECT(types.float64))
-_new_bool = types.ExternalFunction("PyBool_FromLong", _OBJECT(types.long_))
-_is_sequence = types.ExternalFunction("PySequence_Check", types.intc(_OBJECT))
-_error_is_set = types.ExternalFunction("PyErr_Occurred", _OBJECT())
-_clear_error = types.ExternalFunction("PyErr_Clear", types.void())
-_FAST_CALL = 0x80
-_SLOT, _WEIGHT, _RECORD = 0, 1, 2  # the arguments
+
+class Encoded(list[float]):
+    """A whole record as a family reads it: label codes, sequence id and time included."""
 
 
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
+class _Binding(NamedTuple):
+    """What a builtin is bound to. It gets these as the words of a `bytes` object."""
+
+    context: int
+    fallback: int
+    slot: int  # or _FROM_CALL, if the first argument is a slot or a key
+    slot_of_key: int  # a dict; 0 if that argument is the slot itself
 
 
-_new_builtin = ctypes.PYFUNCTYPE(
-    ctypes.py_object, ctypes.POINTER(_MethodDefinition), ctypes.py_object, ctypes.c_void_p
-)(("PyCFunction_NewEx", ctypes.pythonapi))
+_FROM_CALL = -1
+_BYTES_DATA = bytes.__basicsize__ - 1
+_FALLBACK, _SLOT, _SLOT_OF_KEY = (_BYTES_DATA + 8 * word for word in (1, 2, 3))
+_KNOWN = (None, sys.intern("t"), float, int, str, dict, list, tuple, np.ndarray, Encoded)
+_NONE, _T, _FLOAT, _INT, _STR, _DICT, _LIST, _TUPLE, _ARRAY, _ENCODED = range(len(_KNOWN))
+
+
+class _Layout(NamedTuple):
+    """How to read a record from objects."""
+
+    known: tuple[int, ...]  # the addresses of _KNOWN
+    fields: int  # a tuple of names, or 0
+    code_of_label: int  # a dict
+    is_label: Mask
+    is_sequence: bool
+    is_timed: bool
 
 
 class Context:
-    """A family and its rows, unpacked. Keep it for as long as its builtins."""
+    """A family and its rows, unpacked at an address that stays the same when they are replaced."""
 
-    def __init__(self, family: Family, rows: Rows) -> None:
-        self._contents = (family.packed, rows, family.record_size)  # keeps the arrays alive
+    def __init__(self, *contents: Any) -> None:
+        self._memory = np.zeros(0)
+        self.fill(*contents)
+
+    def fill(self, family: Family, rows: Rows, fields: Any, codes: Mapping[Any, int]) -> None:
+        is_label = np.array([kind is Kind.LABEL for kind in family.kinds])
+        objects = tuple(map(id, _KNOWN)), id(fields) if fields else 0, id(codes)
+        layout = _Layout(*objects, is_label, family.is_sequence, family.is_timed)
+        self._contents, self._in_use = (family.packed, rows, layout), (fields, codes)
         if COMPILING:
-            self._type = typeof(self._contents)
-            self._memory = np.zeros(_words(self._type))
+            if not len(self._memory):
+                self._type = typeof(self._contents)
+                self._memory = np.zeros(cpython.words_in(self._type))
             _unpack(self._contents, self._memory.ctypes.data)
 
-    def builtin(self, operation: Callable[..., Any]) -> Builtin:
-        """`add`, `logpdf` or `surprise`, bound to this context."""
+    def builtin(
+        self, operation: Builtin, fallback: Builtin, slot: int = _FROM_CALL, slot_of_key: Any = None
+    ) -> Builtin:
+        """`update`, `logpdf` or `surprise`, for one slot or for the one that each call gives."""
         if not COMPILING:
-            return lambda *_: None
-        definition, _ = _compile(operation, self._type)
-        function: Builtin = _new_builtin(definition, self._memory.ctypes.data, None)
-        return function
+            return fallback
+        keys = 0 if slot_of_key is None else id(slot_of_key)
+        binding = np.array(_Binding(self._memory.ctypes.data, id(fallback), slot, keys)).tobytes()
+        return cpython.builtin(operation, binding, self._type, (self, fallback, slot_of_key))
 
 
-def add(bound: Any, arguments: Any, count: int) -> Any:
-    family, rows, columns = _context(bound)
-    x, weight = scratch(columns), _number(arguments[_WEIGHT])
-    if _read(family, arguments, count, x) and 0 <= weight < math.inf:  # noqa: SIM102
-        if add_record(family, rows, _as_int(arguments[_SLOT]), x, weight) == DONE:
-            return _new_bool(1)
-    return _none()
+def update(bound: Any, arguments: Any, count: int, keywords: int) -> Any:
+    """update(x, w=1.0, t=None, sequence=None): learn one record. `Keyed` takes its key first."""
+    family, rows, layout = _context(bound)
+    x = scratch(len(layout.is_label) + layout.is_sequence + layout.is_timed)
+    slot, weight = _read(cpython.address_of(bound), rows, layout, arguments, count, keywords, x)
+    if slot >= 0 and 0 <= weight < math.inf and is_valid(family, x):  # noqa: SIM102
+        if (
+            not (layout.is_timed and math.isnan(x[-1]))
+            and add_record(family, rows, slot, x, weight) == DONE
+        ):
+            cpython.hold(layout.known[_NONE])
+            return layout.known[_NONE]
+    return _pass_on(bound, arguments, count, keywords)
 
 
-def logpdf(bound: Any, arguments: Any, count: int) -> Any:
-    family, rows, columns = _context(bound)
-    x, slot = scratch(columns), _as_int(arguments[_SLOT])
-    row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
-    return _new_float(family.logpdf(row, x)) if _read(family, arguments, count, x) else _none()
+def logpdf(bound: Any, arguments: Any, count: int, keywords: int) -> Any:
+    """logpdf(x): the log-density under the fitted parameters, of one record or of each of many."""
+    family, rows, layout = _context(bound)
+    x = scratch(len(layout.is_label) + layout.is_sequence + layout.is_timed)
+    slot, _ = _read(cpython.address_of(bound), rows, layout, arguments, count, keywords, x)
+    if slot < 0 or not is_valid(family, x):
+        return _pass_on(bound, arguments, count, keywords)
+    return cpython.new_float(
+        family.logpdf(segment(rows.heap, rows.starts[slot], rows.sizes[slot]), x)
+    )
 
 
-def surprise(bound: Any, arguments: Any, count: int) -> Any:
-    family, rows, columns = _context(bound)
-    x, slot = scratch(columns), _as_int(arguments[_SLOT])
-    row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
-    return _new_float(family.surprise(row, x)) if _read(family, arguments, count, x) else _none()
+def surprise(bound: Any, arguments: Any, count: int, keywords: int) -> Any:
+    """surprise(x): minus the log posterior-predictive density, of one record or of each of many."""
+    family, rows, layout = _context(bound)
+    x = scratch(len(layout.is_label) + layout.is_sequence + layout.is_timed)
+    slot, _ = _read(cpython.address_of(bound), rows, layout, arguments, count, keywords, x)
+    if slot < 0 or not is_valid(family, x):
+        return _pass_on(bound, arguments, count, keywords)
+    return cpython.new_float(
+        family.surprise(segment(rows.heap, rows.starts[slot], rows.sizes[slot]), x)
+    )
 
 
 @helper()
-def _read(family: Family, arguments: Any, count: int, x: Floats) -> bool:
-    """Fill in the record, and say whether it is valid."""
-    if count < _RECORD + len(x):
+def _context(bound: Any) -> Any:
+    return cpython.load(bound, peek(cpython.address_of(bound) + _BYTES_DATA, np.int64))
+
+
+@helper()
+def _pass_on(bound: Any, arguments: Any, count: int, keywords: int) -> Any:
+    fallback = peek(cpython.address_of(bound) + _FALLBACK, np.int64)
+    return cpython.call(fallback, arguments, count, keywords)
+
+
+@helper(checked=False)
+def _read(
+    binding: int, rows: Rows, layout: _Layout, arguments: Any, count: int, keywords: int, x: Floats
+) -> tuple[int, float]:
+    """Fill in `x` from `([key], x, [w], [t])`. Returns the slot (-1 to give up) and weight."""
+    known, slot, slot_of_key = (
+        layout.known,
+        peek(binding + _SLOT, np.int64),
+        peek(binding + _SLOT_OF_KEY, np.int64),
+    )
+    first = 1 if slot == _FROM_CALL else 0
+    if not first < count <= first + 3:
+        return -1, 0.0
+    if first:
+        slot = (
+            _look_up(slot_of_key, arguments[0], known)
+            if slot_of_key
+            else cpython.as_int(arguments[0])
+        )
+    time = arguments[first + 2] if count == first + 3 else known[_NONE]
+    if keywords:
+        if (
+            count == first + 3
+            or cpython.size_of(keywords) > 1
+            or cpython.tuple_item(keywords, 0) != known[_T]
+        ):
+            return -1, 0.0
+        time = arguments[count]
+    if layout.is_sequence:
+        x[len(layout.is_label)] = 0.0
+    if layout.is_timed:
+        seconds = _value(time, False, layout)
+        x[-1] = math.inf if abs(seconds) >= LATEST_SECONDS else seconds  # in a finer unit, perhaps
+    record = arguments[first]
+    if (
+        len(layout.is_label) == 1
+        and type_of(record) != known[_DICT]
+        and type_of(record) != known[_ENCODED]
+    ):
+        x[0] = _value(record, layout.is_label[0], layout)
+    elif not _read_fields(record, layout, x):
+        return -1, 0.0
+    if not (0 <= slot < len(rows.sizes) and rows.sizes[slot]):
+        return -1, 0.0
+    return slot, number(arguments[first + 1], known[_FLOAT]) if count > first + 1 else 1.0
+
+
+@helper(checked=False, inline=False)
+def _read_fields(record: int, layout: _Layout, x: Floats) -> bool:
+    known, kind, dimension = layout.known, type_of(record), len(layout.is_label)
+    if kind == known[_DICT] and layout.fields:
+        found = False
+        for i in range(dimension):
+            item = dict_item(record, cpython.tuple_item(layout.fields, i))
+            x[i] = _value(item, layout.is_label[i], layout) if item else math.nan
+            found |= item != 0
+        return found
+    encoded = kind == known[_ENCODED]
+    if not (encoded or kind in (known[_LIST], known[_TUPLE], known[_ARRAY])):
         return False
-    for i in range(len(x)):
-        argument = arguments[_RECORD + i]
-        x[i] = math.inf if _is_sequence(argument) else _number(argument)
-    return is_valid(family, x)
+    size = cpython.size_of(record)
+    if size != (len(x) if encoded else dimension):
+        cpython.clear_error()  # an array with no axes has no size
+        return False
+    for i in range(size):
+        item = cpython.new_item(record, i)
+        x[i] = _value(item, not encoded and layout.is_label[i], layout)
+        cpython.release(item)
+    return True
 
 
 @helper()
-def _number(argument: int) -> float:
-    """An object's value; infinite, and so invalid, if it is no number."""
-    value: float = _as_float(argument)
-    if value == -1 and _error_is_set():
-        _clear_error()
-        return math.inf
-    return value
+def _value(item: int, is_label: bool, layout: _Layout) -> float:
+    """A number or a label's code; NaN if it is missing; infinite if Python has to read it."""
+    if item == layout.known[_NONE]:
+        return math.nan
+    if not is_label:
+        return number(item, layout.known[_FLOAT])
+    code = _look_up(layout.code_of_label, item, layout.known)
+    return math.inf if code < 0 else float(code)
 
 
-@cache
-def _compile(operation: Callable[..., Any], context_type: Any) -> tuple[_MethodDefinition, Any]:
-    # The first argument is the int that holds the context's address; its type names the context's.
-    parameters = (types.CPointer(context_type), types.CPointer(_OBJECT), types.intp)
-    options = compile_options(checked=False) | {"no_cfunc_wrapper": False}
-    function = CFunc(operation, (parameters, _OBJECT), {}, options)
-    function._cache = cache_for(operation, parameters)
-    function.compile()
-    return _MethodDefinition(operation.__name__.encode(), function.address, _FAST_CALL), function
-
-
-def _words(numba_type: Any) -> int:
-    """An upper bound on a value's size in memory."""
-    if isinstance(numba_type, types.BaseTuple):
-        return 1 + sum(map(_words, numba_type.types))
-    return 5 + 2 * int(numba_type.ndim) if isinstance(numba_type, types.Array) else 2
+@helper()
+def _look_up(codes: int, item: int, known: tuple[int, ...]) -> int:
+    """Only a str or an int: other types equal values of a different text, as True does 1."""
+    plain = type_of(item) == known[_STR] or type_of(item) == known[_INT]
+    code = dict_item(codes, item) if plain else 0
+    return cpython.as_int(code) if code else -1
 
 
 @kernel()
 def _unpack(contents: Any, address: int) -> None:
-    _store(contents, address)
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _store(_: Any, value: Any, address: Any) -> Any:
-    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        builder.store(arguments[0], builder.inttoptr(arguments[1], arguments[0].type.as_pointer()))
-        return context.get_dummy_value()
-
-    return types.void(value, types.intp), build
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _context(_: Any, bound: Any) -> Any:
-    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        address = context.get_python_api(builder).long_as_voidptr(
-            builder.bitcast(arguments[0], cgutils.voidptr_t)
-        )
-        pointer_type = ir.PointerType(context.get_value_type(bound.dtype))
-        return builder.load(builder.bitcast(address, pointer_type))
-
-    return bound.dtype(bound), build
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _none(_: Any) -> Any:
-    def build(context: Any, builder: Any, *_: Any) -> Any:
-        return builder.ptrtoint(context.get_python_api(builder).make_none(), cgutils.intp_t)
-
-    return _OBJECT(), build
+    cpython.store(contents, address)

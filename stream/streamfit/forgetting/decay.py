@@ -95,7 +95,7 @@ class DecayFamily(WrapperFamily):
 
     @property
     def must_settle(self) -> bool:
-        return self.inner.must_settle
+        return self.inner.must_settle or self.is_sequence  # whose `logpdf` starts a sequence anew
 
     def digest(self, row: Floats, x: Floats) -> Floats:
         return np.append(row[:INNER], self.inner.digest(row[INNER:], x[: self.columns]))

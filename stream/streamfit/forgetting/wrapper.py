@@ -13,6 +13,7 @@ from streamfit.estimator import Estimator
 from streamfit.families.family import Family
 from streamfit.records.kinds import Kind
 from streamfit.records.times import parse_span
+from streamfit.shortcut import shortcut
 from streamfit.state import State
 
 
@@ -137,13 +138,13 @@ class Forgetful(Estimator):
         own = self._state.family.own_params(self._state.take([self._slot]))
         return self.plain.params() | {name: values[0].item() for name, values in own.items()}
 
+    @shortcut
     def logpdf(self, x: Any, **options: Any) -> Any:
-        value = None if options else self._state.logpdf_one(self._slot, 1.0, x)
-        return self.plain.logpdf(x, **options) if value is None else value
+        return self.plain.logpdf(x, **options)
 
+    @shortcut
     def surprise(self, x: Any, **options: Any) -> Any:
-        value = None if options else self._state.surprise_one(self._slot, 1.0, x)
-        return self.plain.surprise(x, **options) if value is None else value
+        return self.plain.surprise(x, **options)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -5,12 +5,11 @@ the text itself (up to 12 bytes) or its first 4 bytes and where the whole is. Mo
 compare two words and touch no other memory.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self, overload
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamfit.arrays import Bytes, Codes, Ints, frozen, grown
@@ -98,29 +97,34 @@ class Vocabulary(Sequence[str]):
         return self._intern(labels.cast(pa.binary_view() if binary else pa.string_view()), learn)
 
     def _of_dictionary(self, distinct: pa.Array, indices: NDArray[Any], learn: bool) -> Codes:
-        codes = self.codes(distinct, learn=False)
-        if learn and (codes == UNSEEN).any():  # an entry that no record uses is not learned
-            new = np.zeros(len(distinct), bool)
-            new[indices] = True
-            new &= codes == UNSEEN
-            codes[new] = self.codes(distinct.cast(pa.large_string()).filter(new))
-        return np.asarray(pa.array(codes).take(indices))
+        distinct = distinct.cast(pa.large_string())
+        return self._through(np.zeros(len(distinct), np.int32), indices, distinct.take, learn)
 
     def _of_integers(self, labels: pa.Array, learn: bool) -> Codes:
         integers = labels.to_numpy()
-        if integers.min() < 0 or (highest := int(integers.max())) >= _SMALL_INTEGERS:
+        highest = int(integers.view(f"u{integers.itemsize}").max())  # a negative one looks huge
+        if highest >= min(_SMALL_INTEGERS, np.iinfo(integers.dtype).max):
             encoded = labels.dictionary_encode()
-            distinct = encoded.dictionary.cast(pa.string())
-            return self._of_dictionary(distinct, encoded.indices.to_numpy(), learn)
+            return self._of_dictionary(encoded.dictionary, encoded.indices.to_numpy(), learn)
         self._of_integer = grown(self._of_integer, highest + 1)
-        codes: Codes = self._of_integer.take(integers, mode="clip")
-        if not codes.all():
-            fresh = pc.unique(labels.filter(codes == 0))
-            found = self.codes(fresh.cast(pa.string()), learn)
-            self._of_integer[fresh.to_numpy()] = np.maximum(found + 1, 0)
-            codes = self._of_integer.take(integers, mode="clip")
-            codes[codes == 0] = UNSEEN + 1
-        codes -= 1
+        return self._through(self._of_integer, integers, _as_text, learn)
+
+    def _through(
+        self,
+        known: Codes,
+        indices: NDArray[Any],
+        texts_of: Callable[[Codes], pa.Array],
+        learn: bool,
+    ) -> Codes:
+        """The codes of small integers that stand for texts. `known` has a code plus 1, or 0."""
+        codes, fresh = np.empty(len(indices), np.int32), np.empty(len(indices), np.int32)
+        fresh = fresh[: _look_up(known, frozen(indices), codes, fresh)]
+        if len(fresh):
+            try:
+                known[fresh] = self.codes(texts_of(fresh), learn) + 1
+                _look_up(known, frozen(indices), codes, fresh)
+            finally:
+                known[fresh] = np.maximum(known[fresh], 0)  # an unseen one may be learned later
         return codes
 
     def _intern(self, texts: pa.Array, learn: bool) -> Codes:
@@ -148,6 +152,23 @@ class Vocabulary(Sequence[str]):
             self._table = np.zeros(1 << (sparseness * len(self._views) // 2).bit_length(), np.int32)
             self._tallies[:] = 0
             self._intern(known, learn=True)  # each finds its place again, and keeps its code
+
+
+def _as_text(integers: Codes) -> pa.Array:
+    return pa.array(integers).cast(pa.string())
+
+
+@kernel(checked=False)
+def _look_up(known: Codes, indices: NDArray[Any], codes: Codes, fresh: Codes) -> int:
+    """Fill in `codes`; list in `fresh` the indices that have none yet, and return how many."""
+    count = 0
+    for i in range(len(indices)):
+        index = np.uint64(indices[i])
+        if known[index] == 0:
+            known[index], fresh[count] = UNSEEN + 1, index
+            count += 1
+        codes[i] = known[index] - 1
+    return count
 
 
 @helper(checked=False)

@@ -21,8 +21,7 @@ class SequenceEstimator(Estimator):
 
     def surprise(self, x: Any, sequence: Any = None) -> Any:
         """Minus the log predictive density of each record, as the next after all those learned."""
-        surprise = self._state.surprise_one
-        if (value := surprise(self._slot, 1.0, x, None, sequence)) is not None:
+        if (value := self._state.one("surprise", self._slot, x, sequence=sequence)) is not False:
             return value
         state, first = self._state.take([self._slot]), np.zeros(1, np.int32)
         return self._score(x, partial(state.score, loops.surprise, first), sequence)
