@@ -1,14 +1,16 @@
 """Make kafka-python hand over whole record batches, in place of an object for each message.
 
 Building those objects is nine tenths of the client's work, and it has no public way round them.
-The library's own unpacking still runs, so checksums, transactions, compaction and the next offset
-remain its business: it is only shown batches that look empty, and we keep their records.
+Ordinary batches are taken straight from the fetch. The rest (transactions, old formats, damage) go
+through the library's own unpacking, where they look empty, and we keep those that it would read.
 """
 
+import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from kafka import TopicPartition
+from crc32c import crc32c
+from kafka import TopicPartition, codec
 from kafka.consumer.fetcher import Fetcher
 from kafka.errors import KafkaError
 from kafka.record import MemoryRecords
@@ -17,6 +19,15 @@ from kafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchB
 from streamfit.errors import SourceError
 
 _MAGIC = MemoryRecords.MAGIC_OFFSET  # where a batch states its format
+_COUNTED_FROM, _CHECKED_FROM = MemoryRecords.LOG_OVERHEAD, DefaultRecordBatch.ATTRIBUTES_OFFSET
+_HEADER = struct.Struct(">qiibIhiqq14xi")  # without the producer's id, epoch and sequence
+_CODECS = (None, codec.gzip_decode, codec.snappy_decode, codec.lz4_decode, codec.zstd_decode)
+# By a batch's flags: how to expand it, and whether its timestamps are the producer's.
+_ORDINARY = {
+    number | stamped: (expand, not stamped)
+    for number, expand in enumerate(_CODECS)
+    for stamped in (0, DefaultRecordBatch.TIMESTAMP_TYPE_MASK)
+}
 
 
 class RawBatch(NamedTuple):
@@ -50,7 +61,7 @@ class ChunkedRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
     def _unpack_records(
         self, partition: TopicPartition, records: MemoryRecords, *deserializers: None
     ) -> Iterator[Chunk]:
-        batches = _Batches(records)
+        batches = _Batches(records, self)
         try:
             # All that the library still finds is messages in the formats from before Kafka 0.11.
             for message in super()._unpack_records(partition, batches, *deserializers):
@@ -58,6 +69,7 @@ class ChunkedRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
         except Exception as error:  # each codec has errors of its own
             cause = error if isinstance(error, KafkaError) else f"{type(error).__name__}: {error}"
             raise damaged(partition, self.fetch_offset, cause) from error
+        self.next_fetch_offset: int = max(self.next_fetch_offset, batches.end)
         if self.next_fetch_offset > self.fetch_offset:
             start, end = self.fetch_offset, self.next_fetch_offset
             yield Chunk(partition, start, end, self.leader_epoch, batches.kept)
@@ -91,18 +103,41 @@ class _KeptBatch(DefaultRecordBatch):  # type: ignore[misc]
 
 
 class _Batches:
-    """Stands in for the library's `MemoryRecords`."""
+    """Stands in for the library's `MemoryRecords`, and keeps the ordinary batches from it."""
 
-    def __init__(self, records: MemoryRecords) -> None:
-        self._records = records
+    def __init__(self, records: MemoryRecords, owner: ChunkedRecords) -> None:
+        self._owner = owner
+        self._data, self._at = memoryview(records._buffer), 0
         self.kept: list[RawBatch] = []
+        self.end = 0  # the offset after the last ordinary batch
 
     def next_batch(self) -> Any:
-        encoded = self._records._next_slice
-        if encoded is None or len(encoded) <= _MAGIC or encoded[_MAGIC] < 2:
-            return self._records.next_batch()
-        self._records._cache_next()
-        return _KeptBatch(encoded, self.kept)
+        self._keep_ordinary()
+        rest = MemoryRecords(self._data[self._at :])
+        if (encoded := rest._next_slice) is None:
+            return None
+        self._at += len(encoded)
+        if len(encoded) > _MAGIC and encoded[_MAGIC] >= 2:
+            return _KeptBatch(encoded, self.kept)
+        return rest.next_batch()
+
+    def _keep_ordinary(self) -> None:
+        """Take whole, sound batches outside transactions. A slow feed has one for each message."""
+        data, at, keep, read_header = self._data, self._at, self.kept.append, _HEADER.unpack_from
+        while at + _HEADER.size <= len(data):
+            offset, length, epoch, magic, crc, flags, last, first_time, last_time, count = (
+                read_header(data, at)
+            )
+            body, end = at + _HEADER.size, at + _COUNTED_FROM + length
+            if magic != 2 or flags not in _ORDINARY or not body <= end <= len(data):
+                break
+            if crc32c(data[at + _CHECKED_FROM : end]) != crc:
+                break
+            expand, created = _ORDINARY[flags]
+            records = expand(bytes(data[body:end])) if expand else data[body:end]
+            keep(RawBatch(records, count, offset, first_time if created else last_time, created))
+            at, self.end, self._owner.leader_epoch = end, offset + last + 1, epoch
+        self._at = at
 
 
 def _raw(batch: DefaultRecordBatch) -> RawBatch:
