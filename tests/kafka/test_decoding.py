@@ -21,7 +21,7 @@ from streamfit.records.kinds import Kind
 from streamfit.records.numbers import parse_numbers
 from streamfit_adapters.kafka import KafkaOptions
 from streamfit_adapters.kafka.decoding import Decoder
-from streamfit_adapters.kafka.hook import Chunk, RawBatch
+from streamfit_adapters.kafka.hook import Chunk, RawBatches
 from streamfit_adapters.kafka.messages import split
 
 
@@ -29,8 +29,9 @@ def chunk(values, partition=0, keys=None):
     builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 2**30)
     for offset, value in enumerate(values):
         builder.append(offset, 1000 * offset, keys[offset] if keys else None, value, [])
-    raw = RawBatch(builder.build()[builder.HEADER_STRUCT.size :], len(values), 0, 0, True)
-    return Chunk(TopicPartition("t", partition), 0, len(values), 0, [raw])
+    batches = RawBatches()
+    batches.add(builder.build()[builder.HEADER_STRUCT.size :], len(values), 0, 0, True)
+    return Chunk(TopicPartition("t", partition), 0, len(values), 0, batches)
 
 
 def decode(values, fields=("x",), keys=None, **options):

@@ -6,6 +6,7 @@ through the library's own unpacking, where they look empty, and we keep those th
 """
 
 import struct
+from array import array
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -30,14 +31,25 @@ _ORDINARY = {
 }
 
 
-class RawBatch(NamedTuple):
-    """The records of one batch, uncompressed and still encoded, and the header that reads them."""
+class RawBatches:
+    """Batches, uncompressed and still encoded. An object for each would keep the collector busy."""
 
-    body: bytes | bytearray | memoryview
-    records: int
-    base_offset: int
-    base_timestamp: int
-    uses_timestamp_deltas: bool  # not if the broker stamped the whole batch with its own time
+    def __init__(self) -> None:
+        self.data = bytearray()  # their records, end to end
+        self.headers = array("q")  # for each, its size and the numbers given to `add`
+
+    def add(
+        self, body: bytes | memoryview, count: int, offset: int, timestamp: int, created: bool
+    ) -> None:
+        """Unless `created`, the broker stamped the whole batch, and records' times are ignored."""
+        self.data += body
+        self.headers.extend((len(body), count, offset, timestamp, created))
+
+    def add_parsed(self, batch: DefaultRecordBatch, offset: int) -> None:
+        batch._maybe_uncompress()
+        created = batch.timestamp_type == batch.CREATE_TIME
+        timestamp = batch.first_timestamp if created else batch.max_timestamp
+        self.add(batch._buffer[batch._pos :], batch.records_count, offset, timestamp, created)
 
 
 class Chunk(NamedTuple):
@@ -47,7 +59,7 @@ class Chunk(NamedTuple):
     start: int
     end: int
     leader_epoch: int
-    batches: list[RawBatch]  # the first may begin before `start`, and the last run past `end`
+    batches: RawBatches  # the first may begin before `start`, and the last run past `end`
 
     @property
     def offset(self) -> int:
@@ -65,11 +77,13 @@ class ChunkedRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
         try:
             # All that the library still finds is messages in the formats from before Kafka 0.11.
             for message in super()._unpack_records(partition, batches, *deserializers):
-                batches.kept.append(_upgraded(message))
+                batches.kept.add_parsed(_upgraded(message), message.offset)
+            self.next_fetch_offset: int = max(self.next_fetch_offset, batches.end)
+            if self.next_fetch_offset >= 2**63:
+                raise OverflowError("an offset is out of range")
         except Exception as error:  # each codec has errors of its own
             cause = error if isinstance(error, KafkaError) else f"{type(error).__name__}: {error}"
             raise damaged(partition, self.fetch_offset, cause) from error
-        self.next_fetch_offset: int = max(self.next_fetch_offset, batches.end)
         if self.next_fetch_offset > self.fetch_offset:
             start, end = self.fetch_offset, self.next_fetch_offset
             yield Chunk(partition, start, end, self.leader_epoch, batches.kept)
@@ -93,12 +107,12 @@ def damaged(partition: TopicPartition, offset: int, cause: object) -> SourceErro
 class _KeptBatch(DefaultRecordBatch):  # type: ignore[misc]
     """A batch that, asked for its messages, puts itself aside and gives none."""
 
-    def __init__(self, encoded: memoryview, kept: list[RawBatch]) -> None:
+    def __init__(self, encoded: memoryview, kept: RawBatches) -> None:
         super().__init__(encoded)
         self._kept = kept
 
     def __iter__(self) -> Iterator[Any]:
-        self._kept.append(_raw(self))
+        self._kept.add_parsed(self, self.base_offset)
         return iter(())
 
 
@@ -108,7 +122,7 @@ class _Batches:
     def __init__(self, records: MemoryRecords, owner: ChunkedRecords) -> None:
         self._owner = owner
         self._data, self._at = memoryview(records._buffer), 0
-        self.kept: list[RawBatch] = []
+        self.kept = RawBatches()
         self.end = 0  # the offset after the last ordinary batch
 
     def next_batch(self) -> Any:
@@ -123,7 +137,7 @@ class _Batches:
 
     def _keep_ordinary(self) -> None:
         """Take whole, sound batches outside transactions. A slow feed has one for each message."""
-        data, at, keep, read_header = self._data, self._at, self.kept.append, _HEADER.unpack_from
+        data, at, keep, read_header = self._data, self._at, self.kept.add, _HEADER.unpack_from
         while at + _HEADER.size <= len(data):
             offset, length, epoch, magic, crc, flags, last, first_time, last_time, count = (
                 read_header(data, at)
@@ -135,23 +149,15 @@ class _Batches:
                 break
             expand, created = _ORDINARY[flags]
             records = expand(bytes(data[body:end])) if expand else data[body:end]
-            keep(RawBatch(records, count, offset, first_time if created else last_time, created))
+            keep(records, count, offset, first_time if created else last_time, created)
             at, self.end, self._owner.leader_epoch = end, offset + last + 1, epoch
         self._at = at
 
 
-def _raw(batch: DefaultRecordBatch) -> RawBatch:
-    batch._maybe_uncompress()
-    created = batch.timestamp_type == batch.CREATE_TIME
-    timestamp = batch.first_timestamp if created else batch.max_timestamp
-    body = memoryview(batch._buffer)[batch._pos :]
-    return RawBatch(body, batch.records_count, batch.base_offset, timestamp, created)
-
-
-def _upgraded(message: Any) -> RawBatch:
+def _upgraded(message: Any) -> DefaultRecordBatch:
     """An old-format message as a batch of one."""
     no_producer = {"producer_id": -1, "producer_epoch": -1, "base_sequence": -1}
     builder = DefaultRecordBatchBuilder(2, 0, False, batch_size=0, **no_producer)
     timestamp = -1 if message.timestamp is None else message.timestamp
     builder.append(0, timestamp, message.key, message.value, [])
-    return _raw(DefaultRecordBatch(builder.build()))._replace(base_offset=message.offset)
+    return DefaultRecordBatch(builder.build())

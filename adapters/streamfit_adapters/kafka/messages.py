@@ -79,19 +79,17 @@ class Messages:
 
 def split(chunks: Sequence[Chunk]) -> Messages:
     """The messages that lie in each chunk's range of offsets."""
-    data = np.frombuffer(b"".join([raw.body for c in chunks for raw in c.batches]), np.uint8)
-    rows = [(len(raw.body), *raw[1:], c.start, c.end) for c in chunks for raw in c.batches]
-    try:
-        batches = np.array(rows, np.int64).reshape(-1, END_WANTED + 1)
-    except OverflowError:
-        furthest = max(chunks, key=lambda chunk: chunk.end)
-        raise damaged(furthest.partition, furthest.start, "an offset is out of range") from None
+    data = np.frombuffer(b"".join(chunk.batches.data for chunk in chunks), np.uint8)
+    headers = np.frombuffer(b"".join(chunk.batches.headers for chunk in chunks), np.int64)
+    counts = [len(chunk.batches.headers) // FIRST_WANTED for chunk in chunks]
+    wanted = np.array([(chunk.start, chunk.end) for chunk in chunks], np.int64).reshape(-1, 2)
+    batches = np.hstack([headers.reshape(-1, FIRST_WANTED), wanted.repeat(counts, axis=0)])
     # A damaged count must not decide how much memory is taken.
     room = np.clip(batches[:, RECORDS], 0, batches[:, BYTES] // SMALLEST_RECORD).sum()
     table = np.empty((room, VALUE_LENGTH + 1), np.int64)
     found = np.zeros(len(batches) + 1, np.int64)
     sound = _split(data, batches, table, found)
-    firsts = np.cumsum([0, *(len(chunk.batches) for chunk in chunks)])
+    firsts = np.cumsum([0, *counts])
     if sound < len(batches):
         chunk = chunks[int(firsts.searchsorted(sound, "right")) - 1]
         raise damaged(chunk.partition, chunk.start, "its records do not fit its length")

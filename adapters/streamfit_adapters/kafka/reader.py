@@ -16,7 +16,7 @@ from streamfit.run.source import Shards, Span
 from streamfit_adapters.kafka import positions
 from streamfit_adapters.kafka.client import ANSWER_MS, TICK_MS, Consumer, gathering
 from streamfit_adapters.kafka.cluster import Cluster
-from streamfit_adapters.kafka.hook import Chunk
+from streamfit_adapters.kafka.hook import Chunk, RawBatches
 from streamfit_adapters.kafka.positions import shard_name
 from streamfit_adapters.kafka.settings import KafkaOptions
 
@@ -197,7 +197,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             if span == before:  # the broker refused our offset, and not for being too old
                 raise positions.rolled_back(span)
             if span != counted.get(span.id):
-                changed.append(Chunk(partition, span.end, span.end, -1, []))
+                changed.append(Chunk(partition, span.end, span.end, -1, RawBatches()))
             if before is None:  # the last owner may have died between its checkpoint and its commit
                 self.stored(partition, {span.id: span})
             self._seek(partition, span)
