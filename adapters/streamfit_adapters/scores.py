@@ -35,7 +35,7 @@ def open_scores(target: str | os.PathLike[str], kafka_config: Any = None) -> Sco
 
 class PrintedScores(ScoreSink):
     def write(self, shard: str, scores: pa.Table) -> None:
-        sys.stdout.write(_lines(scores, as_csv=False, header=False).decode())
+        sys.stdout.write(score_lines(scores, as_csv=False, header=False).decode())
         sys.stdout.flush()
 
 
@@ -61,7 +61,9 @@ class ScoreFiles(ScoreSink):
 
     def write(self, shard: str, scores: pa.Table) -> None:
         file = self._files[shard]
-        lines = memoryview(_lines(scores, self._path.suffix.lower() == ".csv", not file.tell()))
+        lines = memoryview(
+            score_lines(scores, self._path.suffix.lower() == ".csv", not file.tell())
+        )
         with explained(f"cannot write scores to {file.name}"):
             while lines:
                 lines = lines[file.write(lines) :]
@@ -84,7 +86,7 @@ class ScoreFiles(ScoreSink):
         )
 
 
-def _lines(scores: pa.Table, as_csv: bool, header: bool) -> bytes:
+def score_lines(scores: pa.Table, as_csv: bool, header: bool) -> bytes:
     frame = pl.DataFrame(scores).with_columns(pl.col(pl.Datetime).dt.strftime(_TIME_FORMAT))
     if as_csv:
         return csv_bytes(frame.to_arrow(), header)

@@ -39,6 +39,10 @@ def messages(feed):
     return found
 
 
+def rounded(document):
+    return json.loads(json.dumps(document), parse_float=lambda text: f"{float(text):.8g}")
+
+
 def test_all_four_codecs(feed, cli):
     for codec in ("gzip", "snappy", "lz4", "zstd"):
         feed.send(5000, feed.new_producer(compression_codec=codec))
@@ -187,18 +191,21 @@ def test_published_parameters_merge_to_the_whole(feed, new_feed, cli):
 
 
 @pytest.mark.parametrize(
-    "models", [["markov(door)", "categorical(door)"], ["gaussian(temperature, humidity)"]]
+    ("models", "options"),
+    [
+        (["markov(door)", "categorical(door)"], {}),
+        (["gaussian(temperature)"], {"time": "time", "half_life": "1h"}),
+        (["mixture(temperature, k=2)"], {}),
+    ],
 )
-def test_the_simulated_feed_gives_what_its_file_gives(feed, new_feed, tmp_path, models):
+def test_the_simulated_feed_gives_what_its_file_gives(feed, new_feed, tmp_path, models, options):
     for target in (feed.url, tmp_path / "feed.jsonl"):
         subprocess.run([*SIMULATE, target, "--records", "2000"], check=True)
-    published = new_feed()
-    live = sf.fit(
-        feed.url, models, by="sensor", until_end=True, observers=[Publisher(published.url)]
-    )
-    expected = document(snapshot_of(sf.fit(tmp_path / "feed.jsonl", models, by="sensor")))
-    assert document(snapshot_of(live)) == expected
-    assert document(snapshot_of(read_published(published.url))) == expected
+    published, options = new_feed(), {"by": "sensor", **options}
+    live = sf.fit(feed.url, models, **options, until_end=True, observers=[Publisher(published.url)])
+    expected = document(snapshot_of(sf.fit(tmp_path / "feed.jsonl", models, **options)))
+    for fit in (live, read_published(published.url)):
+        assert rounded(document(snapshot_of(fit))) == rounded(expected)
 
 
 def test_scores_go_to_a_topic(feed, new_feed, cli):

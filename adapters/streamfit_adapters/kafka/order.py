@@ -55,7 +55,7 @@ def _consequences(run: Run) -> list[str]:
             found.append(f"{spec} takes each partition's records as a separate sequence")
         if keyed.state.family.needs_order:
             found.append(f"{spec} forgets by record count, so its partitions cannot be merged")
-    if run.handling.scores:
+    if run.handling.scores and run.handling.learn:
         found.append("each record is scored only against its own partition's records")
     return found
 

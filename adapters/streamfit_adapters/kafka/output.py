@@ -2,15 +2,14 @@
 
 import zlib
 from collections.abc import Mapping
-from typing import Any
 
-import msgspec
 import pyarrow as pa
 
 from streamfit.errors import SourceError, UsageError
 from streamfit.run.scores import ScoreSink
 from streamfit_adapters.kafka.client import ANSWER_MS, explained, open_producer
 from streamfit_adapters.kafka.settings import Address, Config, read_settings
+from streamfit_adapters.scores import score_lines
 
 _MOST_IN_FLIGHT = 50_000  # messages; the client itself sets no bound on its memory
 
@@ -73,10 +72,11 @@ class KafkaScores(ScoreSink):
         self._writer = TopicWriter(url, config)
 
     def write(self, shard: str, scores: pa.Table) -> None:
-        for row in scores.to_pylist():
-            self._writer.send(row["position"].encode(), msgspec.json.encode(row), shard)
+        lines = score_lines(scores, as_csv=False, header=False).splitlines()
+        for position, line in zip(scores["position"].to_pylist(), lines, strict=True):
+            self._writer.send(position.encode(), line, shard)
 
-    def commit(self, shard: str) -> Mapping[str, Any]:
+    def commit(self, shard: str) -> Mapping[str, int]:
         self._writer.flush()
         return {}
 
