@@ -47,6 +47,23 @@ def answers(rng, count):
     return np.where(agrees, "yes", rng.choice(["no", "never"], (count, 3)))
 
 
+def regimes(rng, count):
+    """Which of two states a sticky chain is in."""
+    return np.cumsum(rng.random(count) < 0.1) % 2
+
+
+def levels(rng, count):
+    return rng.normal(5.0 * regimes(rng, count))
+
+
+def symbols(rng, count):
+    return np.array(list("abcde"))[2 * regimes(rng, count) + rng.choice(3, count)]
+
+
+def tagged(rng, count):
+    return np.column_stack([words(rng, count), symbols(rng, count)])
+
+
 CASES = [
     Case("count", sf.Counts, words),
     Case("bernoulli", sf.Bernoulli, lambda rng, n: rng.binomial(1, 0.3, n), bad=2),
@@ -59,6 +76,9 @@ CASES = [
     Case("classes", lambda: sf.Mixture(2, "categorical"), answers, tolerance=0.02),
     Case("markov", sf.MarkovChain, words, sequence=True),
     Case("markov-3", lambda: sf.MarkovChain(order=3, prior=0.5), words, sequence=True),
+    Case("hmm", lambda: sf.HMM(2, memory=2048), levels, np.inf, 0.01, sequence=True, real=True),
+    Case("hmm-labels", lambda: sf.HMM(2, "categorical", memory=2048), symbols, None, 0.01, True),
+    Case("tagger", lambda: sf.HMM(state="s", family="categorical"), tagged, sequence=True),
     Case("kde", sf.KDE, normal, bad="x", tolerance=0.001, real=True),
     Case("kde_3d", sf.KDE, correlated, bad=[1, 2, np.inf], tolerance=0.01, real=True, size=1500),
     Case("knn", sf.KNNDensity, normal, bad=np.inf, tolerance=0.02, real=True),

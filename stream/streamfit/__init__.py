@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from streamfit.families.density.knn import KNNDensity as KNNDensity
     from streamfit.families.family import Family as Family
     from streamfit.families.gaussian import Gaussian as Gaussian
+    from streamfit.families.hmm.model import HMM as HMM
     from streamfit.families.markov.chain import MarkovChain as MarkovChain
     from streamfit.families.mixture.estimator import Mixture as Mixture
     from streamfit.families.multivariate import MultivariateGaussian as MultivariateGaussian
@@ -47,6 +48,7 @@ _MODULE_OF = {
     "Gaussian": "families.gaussian",
     "KDE": "families.density.kde",
     "KNNDensity": "families.density.knn",
+    "HMM": "families.hmm.model",
     "Keyed": "keyed",
     "MarkovChain": "families.markov.chain",
     "MismatchError": "errors",

@@ -17,6 +17,7 @@ BUILT_IN = {
     "gaussian": "families.gaussian",
     "kde": "families.density.kde",
     "knn": "families.density.knn",
+    "hmm": "families.hmm.model",
     "markov": "families.markov.chain",
     "mixture": "families.mixture.estimator",
     "multivariate_gaussian": "families.multivariate",

@@ -11,6 +11,7 @@ import numpy as np
 from streamfit import limits
 from streamfit.errors import LimitError, UsageError
 from streamfit.estimator import Param, Seed
+from streamfit.families.markov.choices import shares
 from streamfit.families.markov.family import MarkovFamily, Tallies, context_text
 from streamfit.families.markov.sequences import SequenceEstimator, stationary
 from streamfit.families.priors import checked_prior
@@ -96,10 +97,10 @@ class MarkovChain(SequenceEstimator):
         chances, *ends = zip(*steps, strict=True)
         matrix = sparse.coo_array((chances, tuple(ends)), shape=(len(number), len(number)))
         by_context = stationary(matrix)
-        shares = dict.fromkeys(labels, 0 * float(by_context.sum()))
+        by_label = dict.fromkeys(labels, 0 * float(by_context.sum()))
         for context, share in zip(number, by_context.tolist(), strict=True):
-            shares[context[-1]] += share
-        return shares
+            by_label[context[-1]] += share
+        return by_label
 
     def sample(self, size: int = 1, seed: Seed = None) -> list[str]:
         """One sequence of labels."""
@@ -127,5 +128,6 @@ class MarkovChain(SequenceEstimator):
         state, slot = self._settled()
         family = cast(MarkovFamily, state.family)
         tallies = family.tallies(state[slot], state.names)
-        labels = list(family.labels(state[slot], state.names))
-        return tallies, labels, cache(lambda at: family.shares(tallies.get(at, {}), labels, True))
+        labels = family.labels(state[slot], state.names)
+        after = cache(lambda at: shares(tallies.get(at, {}), labels, family.prior, of_all=True))
+        return tallies, labels, after

@@ -5,12 +5,17 @@ that followed one context. `prior` is a pseudocount for each label in each conte
 """
 
 import math
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
 
 from streamfit.arrays import Floats
 from streamfit.compiled.jit import helper
 from streamfit.families import table
 from streamfit.families.special import log_or_minus_infinity
 
+Label = TypeVar("Label")
 _EXACT_TAIL = 2048  # cells, up to which the tail is summed rather than bounded
 
 
@@ -49,13 +54,28 @@ def log_tail(counts: Floats, margin: int, given: int, label: float, prior: float
     return min(log_or_minus_infinity(tail), 0.0)
 
 
-def paths(counts: Floats, top: int, depth: int) -> tuple[list[tuple[int, ...]], list[float]]:
-    """The label codes down to each cell at this depth of a trie, and its count, unless it is 0."""
+def shares(
+    counts: dict[Label, float], labels: Sequence[Label], prior: float, of_all: bool
+) -> dict[Label, float]:
+    """The fitted chances after one context. Labels with only the prior are listed if `of_all`."""
+    total = sum(counts.values()) + prior * len(labels)
+    listed = labels if of_all and prior else counts
+    return {label: (counts.get(label, 0) + prior) / total for label in listed}
+
+
+def paths(counts: Floats, trie: int, depth: int) -> dict[tuple[int, ...], float]:
+    """The counts at one depth of a trie, apart from zeros, by the label codes that lead to them."""
     cells = table.cells(counts)
-    above: dict[int, tuple[int, ...]] = {top: ()}
-    parents, labels = cells[:, [table.PARENT, table.LABEL]].astype(int).T.tolist()
-    for cell, (parent, label) in enumerate(zip(parents, labels, strict=True)):
-        if parent in above:
-            above[cell] = (*above[parent], label)
-    found = [at for at, path in above.items() if len(path) == depth and cells[at, table.COUNT] > 0]
-    return [above[at] for at in found], cells[found, table.COUNT].tolist()
+    at = np.flatnonzero(cells[:, table.COUNT] > 0)
+    parents, labels = (
+        np.vstack([cells, np.full(table.CELL, table.ROOT)])
+        .astype(np.int64)
+        .T[[table.PARENT, table.LABEL]]
+    )
+    line = [at]  # each cell, then its parent, and so on; ROOT is the last row, and its own parent
+    for _ in range(depth):
+        line.append(parents[line[-1]])
+    top = line.pop()
+    found = (top != table.ROOT) & (parents[top] == table.ROOT) & (labels[top] == trie)
+    codes = zip(*(labels[cell[found]].tolist() for cell in reversed(line)), strict=True)
+    return dict(zip(codes, cells[at[found], table.COUNT].tolist(), strict=True))

@@ -18,6 +18,7 @@ from streamfit.compiled.memory import scratch, segment
 from streamfit.families import table
 from streamfit.families.family import WEIGHT, Family, Names, copy
 from streamfit.families.markov import choices
+from streamfit.families.markov.choices import shares
 from streamfit.families.special import log_or_minus_infinity
 from streamfit.records.kinds import Kind
 from streamfit.state import State
@@ -148,40 +149,30 @@ class MarkovFamily(Family):
         rewound[PHASE] = UNSTARTED
         return rewound
 
-    def labels(self, row: Floats, names: Names) -> dict[str, int]:
-        """The code of each of the row's labels, in the order of their text."""
-        cells = table.cells(row[self.table_at() :])
-        codes = cells[cells[:, table.PARENT] == LABELS, table.LABEL].astype(int).tolist()
-        return dict(sorted((names.labels[code], code) for code in codes))
+    def labels(self, row: Floats, names: Names) -> list[str]:
+        seen = choices.paths(row[self.table_at() :], LABELS, 1)
+        return sorted(names.labels[code] for (code,) in seen)
 
     def tallies(self, row: Floats, names: Names) -> dict[tuple[str, ...], dict[str, float]]:
         """The counts after each context. Those shorter than `order` begin a sequence."""
         found: dict[tuple[str, ...], dict[str, float]] = {}
-        paths, counts = choices.paths(row[self.table_at() :], STEPS, self.order + 1)
+        paths = choices.paths(row[self.table_at() :], STEPS, self.order + 1)
         texts = [[names.labels[code] for code in path if code != START] for path in paths]
-        for (*context, label), count in sorted(zip(texts, counts, strict=True)):
+        for (*context, label), count in sorted(zip(texts, paths.values(), strict=True)):
             found.setdefault(tuple(context), {})[label] = count
         return found
 
-    def shares(
-        self, counts: dict[str, float], labels: Sequence[str], all_: bool
-    ) -> dict[str, float]:
-        """The chances after one context: of `all_` the labels, or of those that it has counted."""
-        total = sum(counts.values()) + self.prior * len(labels)
-        listed = labels if all_ and self.prior else counts
-        return {label: (counts.get(label, 0) + self.prior) / total for label in listed}
-
     def params(self, row: Floats, names: Names) -> dict[str, Any]:
-        labels, tallies = list(self.labels(row, names)), self.tallies(row, names)
+        labels, tallies = self.labels(row, names), self.tallies(row, names)
         first = tallies.pop((), {})
         counts: Tallies = {label: {} for label in labels} if self.order == 1 else {}
         counts |= {context_text(at): to for at, to in tallies.items() if len(at) == self.order}
         small = len(counts) * len(labels) <= limits.LISTED_CHANCES
         params = {
             "counts": counts,
-            "transitions": {at: self.shares(to, labels, small) for at, to in counts.items()},
+            "transitions": {at: shares(to, labels, self.prior, small) for at, to in counts.items()},
             "initial_counts": first,
-            "initial": self.shares(first, labels, True),
+            "initial": shares(first, labels, self.prior, True),
         }
         if self.order > 1:
             early = {context_text(at): to for at, to in tallies.items() if len(at) < self.order}

@@ -1,0 +1,147 @@
+"""Held-out log-likelihood of one-pass hidden Markov models, beside hmmlearn's best of 3 starts.
+
+usage: python scripts/benchmarks/hmm_quality.py [FIRST_SEED [MODELS [RECORDS]]]
+
+A gap is hmmlearn's figure minus ours, in nats a record, so below 0 ours is better. The real data
+sets come from the folder that STREAMFIT_DATA names.
+"""
+
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import streamfit as sf
+
+SHARDS = 8
+STRETCH = 200  # records of a real series; every fifth stretch is held out
+
+
+class Task(NamedTuple):
+    name: str
+    k: int
+    family: str
+    train: np.ndarray
+    test: np.ndarray
+    train_ids: np.ndarray
+    test_ids: np.ndarray
+
+
+def random_model(seed):
+    """A model of any family: sticky, fast or very slow, with states that overlap or do not."""
+    rng = np.random.default_rng(seed)
+    family = ("gaussian", "gaussian", "poisson", "categorical")[seed % 4]
+    k, d = int(rng.integers(2, 9 if family == "gaussian" else 6)), int(rng.integers(1, 4))
+    stay = rng.choice([0.3, 0.8, 0.95, 0.99, 0.9995])
+    moves = rng.dirichlet(np.full(k - 1, 0.7), k) * (1 - stay)
+    transitions = [np.insert(row, i, stay) for i, row in enumerate(moves)]
+    if family == "gaussian":
+        roots, units = rng.normal(size=(k, d, d + 2)) / 2, 10.0 ** rng.integers(-1, 3, d)
+        means = rng.normal(size=(k, d)) * rng.choice([1.5, 3, 6]) * units
+        emissions = {"means": means, "covs": roots @ roots.mT * units * units[:, None]}
+    elif family == "poisson":
+        emissions = {"rates": rng.gamma(2, 6, (k, d))}
+    else:
+        emissions = {"probs": rng.dirichlet(np.full(rng.integers(6, 30), 0.4), k)}
+    name = f"{family}, k={k}, d={1 if family == 'categorical' else d}, stay {stay}"
+    return name, family, sf.HMM.from_params(np.full(k, 1 / k), transitions, **emissions)
+
+
+def simulated(seed, records):
+    name, family, truth = random_model(seed)
+    train, test = (
+        np.array(truth.sample(records, [seed, part]), float).reshape(records, -1) for part in (0, 1)
+    )
+    return Task(name, len(truth.initial), family, train, test, *np.zeros((2, records)))
+
+
+def real(folder):
+    import polars as pl
+
+    def task(name, k, values, family="gaussian"):
+        values = np.asarray(values, float).reshape(len(values), -1)
+        stretch = np.arange(len(values)) // STRETCH
+        held, ids = stretch % 5 == 4, stretch // 5
+        name = f"{name}, k={k}, d={values.shape[1]}, {np.sum(~held):,} records"
+        return Task(name, k, family, values[~held], values[held], ids[~held], ids[held])
+
+    sensors = Path(folder, "sensors")
+    machine = pl.read_csv(sensors / "nab_machine_temperature.csv")["value"]
+    yield task("machine temperature", 3, machine)
+    yield task("machine temperature", 5, machine)
+    motes = pl.read_csv(sensors / "telosb_singlehop.csv", infer_schema_length=None)
+    yield task("TelosB motes", 4, motes["humidity", "temperature"])
+    office = np.loadtxt(
+        sensors / "occupancy_datatraining.txt", delimiter=",", skiprows=1, usecols=(2, 3, 5)
+    )
+    yield task("office air", 3, office)
+    beaches = pl.read_csv(sensors / "chicago_beach_water_sensors.csv", infer_schema_length=None)
+    water = beaches.sort("Measurement ID")["Water Temperature"].drop_nulls()
+    yield task("beach water", 4, water)
+    text = Path(folder, "labelled/en_pud-ud-test.conllu").read_text("utf-8").lower()
+    lines = [line[9:] for line in text.splitlines() if line.startswith("# text = ")]
+    letters = [max(ord(c) - 96, 0) for c in " ".join(lines) if c == " " or "a" <= c <= "z"]
+    yield task("English letters", 2, letters, "categorical")
+    yield task("English letters", 4, letters, "categorical")
+
+
+def peer_model(k, family, seed, **options):
+    from hmmlearn import hmm
+
+    logging.getLogger("hmmlearn").setLevel(logging.ERROR)
+    if family == "gaussian":
+        return hmm.GaussianHMM(k, "full", random_state=seed, implementation="scaling", **options)
+    kind = hmm.PoissonHMM if family == "poisson" else hmm.CategoricalHMM
+    return kind(k, random_state=seed, implementation="scaling", **options)
+
+
+def best_of_three(task):
+    """hmmlearn's fit, as named parameters."""
+    values = task.train if task.family == "gaussian" else task.train.astype(int)
+    lengths, fits = np.unique(task.train_ids, return_counts=True)[1], []
+    for seed in range(3):
+        peer = peer_model(task.k, task.family, seed, n_iter=200, tol=1e-6 * len(values))
+        try:
+            fits.append((peer.fit(values, lengths).score(values, lengths), seed, peer))
+        except ValueError:  # scaling underflows on a far record
+            peer.implementation = "log"
+            fits.append((peer.fit(values, lengths).score(values, lengths), seed, peer))
+    peer = max(fits)[-1]
+    names = {"means": "means_", "covs": "covars_", "rates": "lambdas_", "probs": "emissionprob_"}
+    found = {ours: getattr(peer, theirs) for ours, theirs in names.items() if hasattr(peer, theirs)}
+    return {"transitions": peer.transmat_, **found}
+
+
+def held_out(task, params):
+    """Every state is as likely at first, since a stream's one start says little of the next."""
+    emissions = {
+        name: params[name] for name in ("means", "covs", "rates", "probs") if name in params
+    }
+    model = sf.HMM.from_params(np.full(task.k, 1 / task.k), params["transitions"], **emissions)
+    return model.score(task.test, task.test_ids) / len(task.test)
+
+
+def fitted(task, shards):
+    total = sf.HMM(task.k, task.family)
+    for part in np.array_split(np.arange(len(task.train)), shards):
+        shard = total.empty()
+        shard.update_many(task.train[part], sequence=task.train_ids[part])
+        total.merge(shard)
+    return total
+
+
+def main(first_seed=1000, models=12, records=100_000):
+    tasks = [simulated(seed, records) for seed in range(first_seed, first_seed + models)]
+    tasks += real(folder) if (folder := os.environ.get("STREAMFIT_DATA")) else []
+    print(f"| data | hmmlearn | gap, one stream | gap, {SHARDS} shards |\n|---|--:|--:|--:|")
+    for task in tasks:
+        theirs = held_out(task, best_of_three(task))
+        gaps = [theirs - held_out(task, fitted(task, n).params()) for n in (1, SHARDS)]
+        print(f"| {task.name} | {theirs:.4f} | {gaps[0]:.4f} | {gaps[1]:.4f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,254 @@
+"""Online Baum-Welch, checked against batch EM on a sample of the stream.
+
+Each block of steps adds its expected statistics to those of the whole stream, and an M-step
+follows. That alone can stay at a poor optimum, so a sample of segments is kept too. Now and then,
+and on reading, batch EM fits the sample, and replaces the running fit if it is clearly better.
+Until the stream outgrows the sample, the sample is the stream, and a read is plain batch EM.
+"""
+
+from enum import IntEnum
+
+import numpy as np
+
+from streamfit.arrays import Floats
+from streamfit.errors import MismatchError
+from streamfit.families.components import own_codes
+from streamfit.families.components.protocol import Components
+from streamfit.families.components.starts import joint_spread, spread_of
+from streamfit.families.components.steps import matching
+from streamfit.families.hmm.baum_welch import OVERALL, BaumWelch, Fit
+from streamfit.families.hmm.search import Effort, Search
+from streamfit.families.hmm.steps import CONTINUES, EXTRA, LINK, STEP_WEIGHT, thinned, worth
+
+FIRST_BLOCK, BLOCK = 16, 8192  # steps; blocks double from one to the other
+LOOKAHEAD = 2048  # steps that a frozen fit sees past those it counts, so that edges do not matter
+_CHECK_GROWTH = 4  # of the stream, from one batch fit to the next
+_ALARM = 0.5  # nats a record: a block that fits this much worse than usual brings a check forward
+_QUICK = Effort(starts=2, trial_rounds=4, final_rounds=6, tolerance=1e-4)
+_THOROUGH = Effort(starts=6, trial_rounds=5, final_rounds=60, tolerance=1e-5)
+
+
+class Mode(IntEnum):
+    SEARCHING = 0
+    GUIDED = 1  # EM runs from given parameters only
+    FROZEN = 2  # steps add their statistics under given parameters, which stay as they are
+
+
+class Learner:
+    """What a row holds. Its steps have the row's own codes for labels."""
+
+    def __init__(self, components: Components, k: int, memory: int, seed: int) -> None:
+        self.components, self.k, self.memory, self.seed = components, k, memory, seed
+        self.mode = Mode.SEARCHING
+        self.weight = 0.0
+        self.first_sequence = self.sequence = 0.0
+        self.seen = 0  # steps that are no longer pending
+        self.checked_at, self.checked_weight = 0, 0.0  # `seen` and `weight` at the last batch fit
+        self.is_whole = True  # whether the sample holds every step seen
+        self.labels: Floats = np.zeros(0)  # the table of own codes
+        self.spread: Floats = np.zeros(components.d)
+        self.fit: Fit | None = None  # its statistics are those of the steps seen
+        self.sample: Floats = np.zeros((0, components.d + EXTRA))
+        self.pending: Floats = self.sample
+
+    @property
+    def is_started(self) -> bool:
+        return self.seen + len(self.pending) > 0
+
+    @property
+    def block(self) -> int:
+        """How many steps to collect: as many as the fit rests on, which under decay is few."""
+        if self.mode is Mode.FROZEN or (self.mode is Mode.GUIDED and not self.seen):
+            return BLOCK + LOOKAHEAD
+        latest = self.sample[-FIRST_BLOCK:, STEP_WEIGHT].sum() / FIRST_BLOCK
+        remembered = round(min(self.weight / latest, BLOCK)) if latest > 0 else 0
+        return max(remembered, min(self.seen, 256), FIRST_BLOCK)
+
+    def digest(self) -> None:
+        """Work the pending steps in."""
+        if self.mode is Mode.FROZEN:
+            self._count(max(len(self.pending) - LOOKAHEAD, 0))
+            return
+        steps, alarmed = np.concatenate([self.sample, self.pending]), self._follow()
+        outgrown = self.is_whole and len(steps) > self.memory
+        since, remembered = self.seen - self.checked_at, self.weight - self.checked_weight
+        due = since >= min((_CHECK_GROWTH - 1) * self.checked_at, self.memory)
+        due &= remembered >= (_CHECK_GROWTH - 1.01) * self.checked_weight
+        if self.fit is None or outgrown or due or (alarmed and since > self.checked_at // 4):
+            self._check(steps, _QUICK if self.is_whole and not outgrown else _THOROUGH)
+        self._keep(steps)
+
+    def settle(self) -> None:
+        """Make `fit` the best that there is for all the steps, and let go of them."""
+        if self.mode is Mode.FROZEN:
+            self._count(len(self.pending))
+            if self.fit and self.weight:
+                self._em().maximise(self.fit)
+        elif self.weight > 0:
+            steps = np.concatenate([self.sample, self.pending])
+            self._follow()
+            self._check(steps, _to_convergence(len(steps)) if self.is_whole else _THOROUGH)
+        elif self.mode is Mode.SEARCHING:
+            self.fit = None
+        self.sample = self.pending = self.pending[:0]
+
+    def merge(self, other: "Learner", consecutive: bool) -> None:
+        """Take in another learner, which is used up."""
+        self._check_alike(other)
+        if not other.is_started:
+            return
+        if self.components.is_nominal():
+            other._recode(self.take_on(own_codes.shared_codes(other.labels)), self.labels)
+        if not self.is_started:
+            self.first_sequence = other.first_sequence
+        elif consecutive and self.sequence == other.first_sequence and other.is_whole:
+            (other.sample if other.seen else other.pending)[0, LINK] = CONTINUES
+        if other.is_whole:
+            self.pending = np.concatenate([self.pending, other.sample, other.pending])
+            self.weight += other.weight
+            if len(self.pending) > self.memory:
+                self.digest()
+        else:
+            self._pool(other)
+        self.sequence = other.sequence
+
+    def objective(self) -> float | None:
+        if self.mode is not Mode.FROZEN or self.fit is None:
+            return None
+        prior = self.components.log_prior(self.fit.params)
+        self._count(len(self.pending))
+        return float(self.fit.log_likelihood + prior)
+
+    def scale(self, factor: float) -> None:
+        """Apply a factor that `weight` already has."""
+        self.checked_weight *= factor
+        self.sample[:, STEP_WEIGHT] *= factor
+        self.pending[:, STEP_WEIGHT] *= factor
+        if self.fit:
+            self._em().scale(self.fit, factor)
+
+    def take_on(self, shared: Floats) -> Floats:
+        """The own codes of labels. The fit widens for those that are new."""
+        self.labels, own = own_codes.taken_on(self.components, self.labels, shared)
+        if self.fit:
+            self.fit.params = self.components.widened(self.fit.params, self._label_count(), True)
+            self.fit.stats = self.components.widened(self.fit.stats, self._label_count(), False)
+        return own
+
+    def _recode(self, codes: Floats, labels: Floats) -> None:
+        """Change to another table of own codes, in which each code `c` is `codes[c]`."""
+        components, self.labels = self.components, labels
+        self.sample = own_codes.recoded(self.sample, components.d, codes)
+        self.pending = own_codes.recoded(self.pending, components.d, codes)
+        if fit := self.fit:
+            fit.params = own_codes.moved(components, fit.params, codes, self._label_count(), True)
+            fit.stats = own_codes.moved(components, fit.stats, codes, self._label_count(), False)
+
+    def _label_count(self) -> int:
+        return len(own_codes.shared_codes(self.labels))
+
+    def _follow(self) -> bool:
+        """One step of online EM on the pending steps. Returns whether they fit unusually badly."""
+        block, self.pending = self.pending, self.pending[:0]
+        self.seen += len(block)
+        if not (self.fit and len(block)):
+            return False
+        em, fit = self._em(), self.fit
+        latest = em.run(fit, block)
+        alarmed = _level(latest) < _level(fit) - _ALARM
+        em.absorb(fit, latest)
+        if self.checked_at:  # given parameters wait for batch EM
+            em.maximise(fit)
+        return alarmed
+
+    def _check(self, steps: Floats, effort: Effort) -> None:
+        """Fit steps that stand for the whole stream, and adopt the fit unless it gains little."""
+        self.spread = spread_of(steps, len(self.spread))
+        self.checked_at, self.checked_weight = self.seen, self.weight
+        em, running = self._em(steps), self.fit
+        effort = effort._replace(starts=0) if self.mode is Mode.GUIDED else effort
+        best = Search(em, self.k, self._label_count(), self._rng(0)).best(steps, running, effort)
+        if running and self.mode is Mode.SEARCHING:
+            best = best.reordered(self._matching(running, best, steps))
+        if running and not self.is_whole:
+            standing = em.run(running, steps)
+            # A fit to a sample gains about half a nat for each parameter by chance alone.
+            parameters = self.k * (self.k - 1 + self.components.free_parameters(best.params))
+            if _level(best) - _level(standing) < parameters / worth(steps):
+                running.log_likelihood, running.belief = standing.log_likelihood, standing.belief
+                return
+            if self.components.is_nominal():  # a label that the sample lacks must stay known
+                best.stats += 1e-9 * running.stats
+                em.maximise(best)
+        self.fit = best
+
+    def _count(self, count: int) -> None:
+        """Add the statistics of the first pending steps, under frozen parameters."""
+        if not (count and self.fit):
+            return
+        counted, self.pending = self.pending[:count], self.pending[count:]
+        em, ahead = self._em(), self.pending.copy()
+        ahead[:, STEP_WEIGHT] = 0
+        latest = em.run(self.fit, np.concatenate([counted, ahead]))
+        if len(ahead):
+            latest.belief = em.run(self.fit, counted).belief
+        em.absorb(self.fit, latest)
+        self.seen, self.is_whole = self.seen + count, False
+
+    def _pool(self, other: "Learner") -> None:
+        """Add the statistics of another learner's states to those of the nearest ones here."""
+        for learner in (self, other):
+            if self.mode is Mode.FROZEN:
+                learner._count(len(learner.pending))
+            elif len(learner.pending):
+                learner.digest()
+        steps = np.concatenate([self.sample, other.sample])
+        self.weight, self.seen = self.weight + other.weight, self.seen + other.seen
+        self.spread, self.is_whole = joint_spread(self.spread, other.spread), False
+        self.pending, self.checked_at, self.checked_weight = other.pending, 1, 0.0
+        if not (self.fit and other.fit):
+            self.fit = other.fit
+        elif self.mode is Mode.FROZEN:
+            self._em().absorb(self.fit, other.fit)
+        else:
+            theirs = other.fit.reordered(self._matching(self.fit, other.fit, steps))
+            self._em().absorb(self.fit, theirs)
+            self._em().maximise(self.fit)
+        self._keep(steps)
+
+    def _check_alike(self, other: "Learner") -> None:
+        if Mode.FROZEN in (self.mode, other.mode) and not (
+            self.mode is other.mode
+            and self.fit
+            and other.fit
+            and np.array_equal(self.fit.chain, other.fit.chain)
+        ):
+            raise MismatchError("a round of exact EM merges only with shards of the same round")
+
+    def _keep(self, steps: Floats) -> None:
+        self.sample = thinned(steps, self.memory, self._rng(1))
+        self.is_whole &= self.sample is steps
+
+    def _matching(self, fit: Fit, other: Fit, steps: Floats) -> np.ndarray:
+        some = steps[:: 1 + len(steps) // 1024]
+        return matching(self.components, fit.params, other.params, some)
+
+    def _em(self, sample: Floats | None = None) -> BaumWelch:
+        """On a part of the stream, a move that is not there may yet happen once in a while."""
+        if sample is None or self.is_whole:
+            return BaumWelch(self.components, self.spread)
+        return BaumWelch(self.components, self.spread, 0.1 * self.weight / worth(sample) / self.k)
+
+    def _rng(self, purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, self.seen, purpose])
+
+
+def _level(fit: Fit) -> float:
+    """The log-likelihood for each unit of weight."""
+    return float(fit.log_likelihood / max(fit.counts[OVERALL].sum(), 1e-300))
+
+
+def _to_convergence(steps: int) -> Effort:
+    """The fewer the steps, the more starts and digits there is time for."""
+    starts = 16 if steps < 2048 else 12
+    return Effort(starts, 8, max(2_000_000 // steps, 300), 1e-6 * min(steps / 16_384, 1) ** 2)

@@ -1,0 +1,48 @@
+"""Records as the learner keeps them, and a sample of them that stands for a whole stream.
+
+Steps are a matrix [n, d + EXTRA]: a record's fields, its weight, and its link to the step before.
+"""
+
+import numpy as np
+
+from streamfit.arrays import Floats
+
+STEP_WEIGHT, LINK, EXTRA = -2, -1, 2
+CONTINUES, STARTS, RESUMES = 0, 1, 2  # a step RESUMES a sequence whose earlier steps are not here
+SEGMENT = 64  # steps, which a sample keeps or drops together
+
+
+def thinned(steps: Floats, size: int, rng: np.random.Generator) -> Floats:
+    """About `size` of the steps, in order, reweighted to give the same totals on average.
+
+    A segment is kept with a chance in proportion to its weight, so a sample ages under decay and
+    two samples merge by thinning their union. One random offset picks evenly along the stream. The
+    last segment always stays, since the stream will continue from it.
+    """
+    if len(steps) <= size:
+        return steps
+    weights = np.add.reduceat(steps[:, STEP_WEIGHT], np.arange(0, len(steps), SEGMENT))
+    chances = np.append(_chances(weights[:-1], size // SEGMENT - 1), 1.0)
+    rungs = np.floor(np.cumsum(np.append(rng.random(), chances)))
+    kept = np.flatnonzero((np.diff(rungs) > 0) | (chances == 1))
+    whole = (len(weights) - 1) * SEGMENT
+    segments = steps[:whole].reshape(-1, SEGMENT, steps.shape[1])[kept[:-1]]
+    segments[:, :, STEP_WEIGHT] /= chances[kept[:-1], None]
+    sample = np.concatenate([segments.reshape(-1, steps.shape[1]), steps[whole:]])
+    cuts = np.flatnonzero(np.diff(kept, prepend=-1) > 1) * SEGMENT
+    sample[cuts[sample[cuts, LINK] == CONTINUES], LINK] = RESUMES
+    return sample
+
+
+def worth(steps: Floats) -> float:
+    """How many equally weighted steps would give as good an estimate (Kish's effective size)."""
+    weights = steps[:, STEP_WEIGHT] / max(steps[:, STEP_WEIGHT].max(), 1e-300)
+    return float(max(weights.sum() ** 2 / max(weights @ weights, 1.0), 1.0))
+
+
+def _chances(weights: Floats, count: int) -> Floats:
+    """min(1, weight / threshold), with the threshold at which these sum to `count`."""
+    ascending = np.sort(weights)
+    certain = np.arange(count)
+    threshold = (np.cumsum(ascending)[-1 - certain] / (count - certain)).min()
+    return np.asarray(np.minimum(weights / max(threshold, 1e-300), 1.0))
