@@ -139,7 +139,7 @@ def test_one_pass_is_as_good_as_hmmlearn_started_at_the_truth(stay, shards):
     truth = three_levels(stay)
     train, test = (truth.sample(size, seed)[:, None] for seed, size in enumerate([48_000, 20_000]))
     peer = peer_of(truth, n_iter=5, implementation="scaling").fit(train)
-    model = sum(fitted(3, part, memory=4096) for part in np.split(train, shards))
+    model = sum(fitted(3, part, memory=8192) for part in np.split(train, shards))
     assert model.n == len(train)
     assert (peer.score(test) - model.score(test)) / len(test) < (0.005 if shards == 1 else 0.01)
 
@@ -154,7 +154,7 @@ def test_shards_that_each_saw_other_states_merge():
 def test_a_short_regime_outlives_the_sample():
     values = three_levels(means=(0, 3, 6)).sample(150_000, seed=0)
     values[5000:5040] += 100
-    model = fitted(4, values, memory=2048)
+    model = fitted(4, values, memory=4096)
     assert np.sort(model.means.ravel())[:3] == pytest.approx([0, 3, 6], abs=0.15)
     assert model.weights[model.means.argmax()] == pytest.approx(40 / 150_000, rel=0.2)
 

@@ -71,7 +71,7 @@ def test_memory_follows_the_pairs_seen():
     words = np.arange(50_000)
     model = tagger_of({"word": words, "tag": words % 17})
     assert model._state[0].nbytes < 50_000 * 17 * 8
-    assert model.decode([3, 4, 22]) == ["3", "4", "5"]
+    assert model.decode([17, 1, 36]) == ["0", "1", "2"]
 
 
 def test_a_tag_that_nothing_followed_and_an_unknown_word_leave_the_tagger_usable():

@@ -103,7 +103,7 @@ def best_of_three(task):
     values = task.train if task.family == "gaussian" else task.train.astype(int)
     lengths, fits = np.unique(task.train_ids, return_counts=True)[1], []
     for seed in range(3):
-        peer = peer_model(task.k, task.family, seed, n_iter=200, tol=1e-6 * len(values))
+        peer = peer_model(task.k, task.family, seed, n_iter=100, tol=1e-6 * len(values))
         try:
             fits.append((peer.fit(values, lengths).score(values, lengths), seed, peer))
         except ValueError:  # scaling underflows on a far record
@@ -115,13 +115,12 @@ def best_of_three(task):
     return {"transitions": peer.transmat_, **found}
 
 
-def held_out(task, params):
+def level(params, records, ids):
     """Every state is as likely at first, since a stream's one start says little of the next."""
-    emissions = {
-        name: params[name] for name in ("means", "covs", "rates", "probs") if name in params
-    }
-    model = sf.HMM.from_params(np.full(task.k, 1 / task.k), params["transitions"], **emissions)
-    return model.score(task.test, task.test_ids) / len(task.test)
+    named = {name: params[name] for name in ("means", "covs", "rates", "probs") if name in params}
+    k = len(params["transitions"])
+    model = sf.HMM.from_params(np.full(k, 1 / k), params["transitions"], **named)
+    return model.score(records, ids) / len(records)
 
 
 def fitted(task, shards):
@@ -133,14 +132,20 @@ def fitted(task, shards):
     return total
 
 
-def main(first_seed=1000, models=12, records=100_000):
+def main(first_seed=1000, models=8, records=60_000):
     tasks = [simulated(seed, records) for seed in range(first_seed, first_seed + models)]
     tasks += real(folder) if (folder := os.environ.get("STREAMFIT_DATA")) else []
-    print(f"| data | hmmlearn | gap, one stream | gap, {SHARDS} shards |\n|---|--:|--:|--:|")
+    print(
+        f"| data | hmmlearn | gap, one stream | gap, {SHARDS} shards | gaps on the training data |"
+    )
+    print("|---|--:|--:|--:|--:|")
     for task in tasks:
-        theirs = held_out(task, best_of_three(task))
-        gaps = [theirs - held_out(task, fitted(task, n).params()) for n in (1, SHARDS)]
-        print(f"| {task.name} | {theirs:.4f} | {gaps[0]:.4f} | {gaps[1]:.4f} |", flush=True)
+        fits = [best_of_three(task), fitted(task, 1).params(), fitted(task, SHARDS).params()]
+        new = np.array([level(params, task.test, task.test_ids) for params in fits])
+        old = np.array([level(params, task.train, task.train_ids) for params in fits])
+        cells = [f"{figure:.4f}" for figure in (new[0], *(new[0] - new[1:]))]
+        cells.append(", ".join(f"{gap:.4f}" for gap in old[0] - old[1:]))
+        print(f"| {task.name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 KEYS = 10_000_000
 LABELS = 2_000_000  # in one model, over all its keys
 MODEL_FIELDS = 256  # read by one model
-HMM_MEMORY = 2**22  # records in the sample of a hidden Markov model
+HMM_MEMORY = 2**22  # records that a hidden Markov model keeps
 MARKOV_ORDER = 64
 LISTED_CHANCES = 1_000_000  # past this, a table with a prior lists only the cells it has counted
 DENSITY_FIELDS = 16  # read by one kde or knn model

@@ -72,7 +72,7 @@ class Learner:
         steps, alarmed = np.concatenate([self.sample, self.pending]), self._follow()
         outgrown = self.is_whole and len(steps) > self.memory
         since, remembered = self.seen - self.checked_at, self.weight - self.checked_weight
-        due = since >= min((_CHECK_GROWTH - 1) * self.checked_at, self.memory)
+        due = since >= min((_CHECK_GROWTH - 1) * self.checked_at, 2 * BLOCK)
         due &= remembered >= (_CHECK_GROWTH - 1.01) * self.checked_weight
         if self.fit is None or outgrown or due or (alarmed and since > self.checked_at // 4):
             self._check(steps, _QUICK if self.is_whole and not outgrown else _THOROUGH)
@@ -106,7 +106,7 @@ class Learner:
         if other.is_whole:
             self.pending = np.concatenate([self.pending, other.sample, other.pending])
             self.weight += other.weight
-            if len(self.pending) > self.memory:
+            if len(self.pending) > max(self.memory, self.block):
                 self.digest()
         else:
             self._pool(other)
@@ -226,8 +226,9 @@ class Learner:
             raise MismatchError("a round of exact EM merges only with shards of the same round")
 
     def _keep(self, steps: Floats) -> None:
-        self.sample = thinned(steps, self.memory, self._rng(1))
-        self.is_whole &= self.sample is steps
+        """A sample needs only half of the room that a whole stream may take."""
+        self.is_whole &= len(steps) <= self.memory
+        self.sample = steps if self.is_whole else thinned(steps, self.memory // 2, self._rng(1))
 
     def _matching(self, fit: Fit, other: Fit, steps: Floats) -> np.ndarray:
         some = steps[:: 1 + len(steps) // 1024]

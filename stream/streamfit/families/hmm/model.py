@@ -29,15 +29,15 @@ from streamfit.records.inputs import as_columns
 from streamfit.records.kinds import Kind
 from streamfit.records.reading import Reading
 
-MEMORY = 16_384
-_LEAST_MEMORY = 1024
+MEMORY = 32_768
+_LEAST_MEMORY = 2048
 _CELLS_PER_FIELD = 5  # that one emitted label can add to the table
 
 
 class HMM(SequenceEstimator):
     """A chain of states, each of which emits records from a `family` of its own.
 
-    With `k`, the states are hidden and learned by EM, which keeps a sample of `memory` records.
+    With `k`, the states are hidden and learned by EM, which keeps up to `memory` records.
     With `state`, they are the labels in that field, which comes last in a record, and are counted.
 
     >>> weather = HMM(2)

@@ -52,4 +52,4 @@ def stationary(transitions: Any) -> Floats:
     if len(rest):
         system = sparse.eye_array(len(rest)) - matrix[rest][:, rest]
         shares[rest] = spsolve(system.T.tocsc(), matrix[inside[:1]][:, rest].toarray()[0])
-    return shares / float(shares.sum())
+    return np.maximum(shares, 0.0) / float(shares.sum())  # rounding can leave a share below 0
