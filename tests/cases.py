@@ -77,7 +77,6 @@ CASES = [
     Case("markov", sf.MarkovChain, words, sequence=True),
     Case("markov-3", lambda: sf.MarkovChain(order=3, prior=0.5), words, sequence=True),
     Case("hmm", lambda: sf.HMM(2, memory=2048), levels, np.inf, 0.01, sequence=True, real=True),
-    Case("hmm-labels", lambda: sf.HMM(2, "categorical", memory=2048), symbols, None, 0.01, True),
     Case("tagger", lambda: sf.HMM(state="s", family="categorical"), tagged, sequence=True),
     Case("kde", sf.KDE, normal, bad="x", tolerance=0.001, real=True),
     Case("kde_3d", sf.KDE, correlated, bad=[1, 2, np.inf], tolerance=0.01, real=True, size=1500),
@@ -136,7 +135,10 @@ def flattened(value, path=()):
 
 
 def same_params(expected):
-    return pytest.approx(flattened(expected), rel=1e-8, abs=1e-9, nan_ok=True)
+    return {
+        at: leaf if isinstance(leaf, str) else pytest.approx(leaf, rel=1e-8, abs=1e-9, nan_ok=True)
+        for at, leaf in flattened(expected).items()
+    }
 
 
 def assert_same(model, expected):

@@ -9,6 +9,7 @@ import pytest
 from hmmlearn import hmm
 
 import streamfit as sf
+from cases import symbols as sticky_symbols
 from streamfit.errors import LimitError, UsageError
 
 pytestmark = pytest.mark.xdist_group("hmm")
@@ -104,6 +105,19 @@ def test_a_new_label_widens_the_emissions():
     model.update(2)
     assert [list(probs) for probs in model.probs] == [["0", "1", "2"]] * 2
     assert math.isfinite(model.score([2]))
+
+
+@pytest.mark.parametrize("size", [1500, 5000])
+def test_shards_that_met_their_labels_in_other_orders_merge(size):
+    parts = [
+        [first, *sticky_symbols(np.random.default_rng(seed), size).tolist()]
+        for seed, first in enumerate(["e", "rare"])
+    ]
+    merged = sum(fitted(2, part, "categorical", memory=2048) for part in parts)
+    low, high = sorted(merged.probs, key=lambda probs: probs["e"])
+    assert [low[label] for label in "abcde"] == pytest.approx([1 / 3] * 3 + [0] * 2, abs=0.05)
+    assert [high[label] for label in "abcde"] == pytest.approx([0] * 2 + [1 / 3] * 3, abs=0.05)
+    assert math.isfinite(merged.score(["rare"]))
 
 
 def test_a_large_offset_costs_no_digits():

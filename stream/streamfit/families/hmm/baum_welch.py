@@ -43,7 +43,7 @@ class Fit:
         return cls(chain.copy(), params.copy(), np.zeros_like(chain), stats, chain[OVERALL].copy())
 
     def reordered(self, order: Ints) -> "Fit":
-        both = np.ix_([*order, INITIAL, OVERALL], order)
+        both = np.ix_(np.append(order, [INITIAL, OVERALL]), order)
         arrays = self.chain[both], self.params[order], self.counts[both], self.stats[order]
         return Fit(*arrays, self.belief[order], self.log_likelihood)
 

@@ -202,7 +202,7 @@ class HiddenFamily(Family):
 
     def known_chain(self, row: Floats, names: Names) -> Chain | None:
         fit = self.learner(row).fit
-        return fit and Chain(fit.chain[INITIAL], fit.chain[: self.k])
+        return Chain(fit.chain[INITIAL], fit.chain[: self.k]) if fit else None
 
     def log_densities(self, row: Floats, names: Names, records: Floats) -> Floats:
         """[n, k]."""

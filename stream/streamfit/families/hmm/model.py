@@ -1,6 +1,6 @@
 """The hidden Markov model, as users see it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self, cast
 
 import numpy as np
@@ -199,8 +199,7 @@ class HMM(SequenceEstimator):
     def _read(self, values: Any, t: Any, sequence: Any, learn: bool) -> tuple[Reading, Floats]:
         """Records that name their fields may have the state's anywhere."""
         if (state := self.options["state"]) is not None and self._state.is_open:
-            if iter(values) is values:
-                values = list(values)
+            values = list(values) if isinstance(values, Iterator) else values
             if names := as_columns(values).names:
                 if state not in names:
                     raise BadRecordError(f"the records lack {state!r}, the field of the states")
