@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from streamfit.errors import UsageError, unknown
 from streamfit.snapshots.snapshot import Snapshot
-from streamfit.snapshots.summary import entries, key_order, totals
+from streamfit.snapshots.summary import entries, heading, key_order
 
 _CHUNK = 10_000  # entries
 
@@ -17,7 +17,7 @@ _CHUNK = 10_000  # entries
 def json_chunks(snapshot: Snapshot, key: Sequence[Any] = ()) -> Iterator[bytes]:
     """The JSON document, a model to a line, in pieces that stay small whatever the keys."""
     remaining, separator = entries(snapshot, key_order(snapshot, key)), b"\n"
-    yield msgspec.json.encode(totals(snapshot)).removesuffix(b"}") + b',"models":['
+    yield msgspec.json.encode(heading(snapshot)).removesuffix(b"}") + b',"models":['
     while chunk := list(islice(remaining, _CHUNK)):
         yield separator + b",\n".join(map(msgspec.json.encode, chunk))
         separator = b",\n"

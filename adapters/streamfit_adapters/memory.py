@@ -1,12 +1,14 @@
 """Records that a program already has: data frames, Arrow data, and iterables of dicts."""
 
+import copy
 import logging
 import time
 import uuid
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import chain
-from typing import Any, NamedTuple
+from itertools import accumulate, chain, pairwise
+from typing import Any, NamedTuple, NoReturn
 
 import pyarrow as pa
 
@@ -14,14 +16,16 @@ from streamfit.arrays import Ints
 from streamfit.errors import SourceError, UsageError
 from streamfit.records.inputs import as_column, is_scalar
 from streamfit.records.kinds import Kind
-from streamfit.run.source import Batch, Reject, Shards, Source, Span
+from streamfit.run.source import Batch, Divisible, Reject, Shards, Source, Span
+from streamfit.run.steps import Engine
 from streamfit_adapters.tables import flattened
 
 log = logging.getLogger("streamfit")
 
 SHARD = "records"
 TARGET = "y"  # the field that holds the second of an (x, y) pair
-_TABLE_ROWS, _DICT_ROWS, _SAMPLE_ROWS = 2**18, 2**13, 10_000
+SAMPLE_ROWS = 10_000
+_TABLE_ROWS, _DICT_ROWS = 2**18, 2**13
 _GATHER_SECONDS = 0.5  # so that a slow generator still gets its checkpoints
 
 
@@ -36,6 +40,13 @@ class Chunk(NamedTuple):
 
     def part(self, start: int, end: int) -> "Chunk":
         return Chunk(getattr(self.records, "iloc", self.records)[start:end])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        records = self.records
+        if isinstance(records, pa.Table):  # a slice would be pickled with the whole of its buffers
+            columns = [pa.concat_arrays(column.chunks) for column in records.columns]
+            records = pa.table(columns, records.column_names)
+        return Chunk, (records,)
 
     def table(self, fields: Iterable[str] | None = None) -> pa.Table:
         """Some fields, or all. Only a dict may lack one."""
@@ -71,8 +82,10 @@ class Chunk(NamedTuple):
         return Batch(SHARD, table, span, partial(_positions, span.name, numbers), rejects)
 
 
-class MemorySource(Source):
+class MemorySource(Divisible):
     """Nothing tells such records from those of an earlier run, so they always count as new."""
+
+    shard = SHARD
 
     def __init__(self, data: Any, name: str = SHARD) -> None:
         if is_scalar(data) and not _is_table(data):
@@ -81,12 +94,14 @@ class MemorySource(Source):
                 f"not {data!r:.80}"
             )
         self.name, self._span = name, Span(uuid.uuid4().hex, name, 0, 0)
-        self._chunks = (chunk for chunk in chunks(data) if chunk.size)
+        self._chunks: Iterable[Chunk] = (chunk for chunk in chunks(data) if chunk.size)
+        self._is_stream = isinstance(data, Iterator | pa.RecordBatchReader)
 
     def sample(self) -> Generator[pa.Table | None, None, None]:
-        if first := next(self._chunks, None):
-            self._chunks = (chunk for chunk in chain([first], self._chunks))
-            if not (table := first.part(0, _SAMPLE_ROWS).table()).num_columns:
+        remaining = iter(self._chunks)
+        if first := next(remaining, None):
+            self._chunks = chain([first], remaining)
+            if not (table := first.part(0, SAMPLE_ROWS).table()).num_columns:
                 raise UsageError(
                     f"records name their fields, as dicts do: {first.records[0]!r:.80}"
                 )
@@ -95,12 +110,52 @@ class MemorySource(Source):
     def read(
         self, fields: Mapping[str, Kind], shards: Shards
     ) -> Generator[Batch | None, None, None]:
-        if shards.claim(SHARD, exclusive=True):
-            log.warning("records in memory cannot be resumed: all are added to those in the state")
+        _check_counted(shards.claim(SHARD, exclusive=True), again=False)
         end = self._span.start
         for chunk in self._chunks:
             end += chunk.size
             yield chunk.batch(fields, Span(self._span.id, self.name, self._span.start, end))
+
+    def split(
+        self, parts: int, counted: Mapping[str, Span] | None = None, again: bool = False
+    ) -> Sequence[Source]:
+        if self._is_stream:
+            raise UsageError(
+                "an iterator is read once, as it comes; --workers, --cluster and --rounds need "
+                "a list, a table or files"
+            )
+        _check_counted(counted, again)
+        self._chunks = held = list(self._chunks)
+        starts = list(accumulate((chunk.size for chunk in held), initial=0))
+        pieces = []
+        for start, end in pairwise(sorted({starts[-1] * i // parts for i in range(parts + 1)})):
+            pieces.append(piece := copy.copy(self))
+            piece.engine, piece._span = None, replace(self._span, start=start)
+            piece._chunks = [
+                chunk.part(max(start - at, 0), end - at)
+                for at, chunk in zip(starts, held, strict=False)
+                if start < at + chunk.size and at < end
+            ]
+        return pieces
+
+
+class DistributedFrame(MemorySource):
+    """A data frame that its engine holds in partitions, of which only `heads` come here."""
+
+    def __init__(self, heads: Iterator[Any], engine: Engine) -> None:
+        super().__init__(heads, "the data frame")
+        self.engine = engine
+
+    def read(self, fields: Mapping[str, Kind], shards: Shards) -> NoReturn:
+        raise UsageError(
+            "a data frame of Dask or Spark is only fitted; score each partition itself"
+        )
+
+    def split(
+        self, parts: int, counted: Mapping[str, Span] | None = None, again: bool = False
+    ) -> Sequence[Source]:
+        _check_counted(counted, again)
+        return [self]
 
 
 def chunks(data: Any) -> Iterator[Chunk]:
@@ -118,6 +173,16 @@ def chunks(data: Any) -> Iterator[Chunk]:
             yield from () if is_record else _table_chunks(item)
             rows, deadline = [], time.monotonic() + _GATHER_SECONDS
     yield Chunk(rows)
+
+
+def _check_counted(counted: Mapping[str, Span] | None, again: bool) -> None:
+    if counted and again:
+        raise UsageError(
+            "--rounds cannot read again what the state has counted from memory; "
+            "give the state as `init`, and choose another `state`"
+        )
+    if counted:
+        log.warning("records in memory cannot be resumed: all are added to those in the state")
 
 
 def _is_table(data: Any, or_columns: bool = True) -> bool:

@@ -3,9 +3,14 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from streamfit.text import without_secrets
+
 
 class StreamfitError(Exception):
     """The base of them all. The command line prints the message and exits with status 1."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
 
 
 class UsageError(StreamfitError, ValueError):
@@ -34,6 +39,10 @@ class DamagedSnapshotError(SnapshotError):
 
 class StoppedError(StreamfitError):
     """A run that a signal stopped before the end of a finite source."""
+
+
+class WorkerError(StreamfitError):
+    """A worker or a cluster that was lost, or cannot be reached."""
 
 
 class LimitError(StreamfitError):

@@ -23,3 +23,5 @@ COMPONENTS = 256  # of a mixture, or states of a hidden Markov model
 STARTS = 1_000  # of EM, in one read of a mixture
 COMPONENT_FIELDS = 128  # of Gaussian components
 COMPONENT_CHANCES = 200_000  # in a categorical component: the model's labels times its fields
+WORKERS = 1024  # local processes
+ROUNDS = 10_000  # of exact EM

@@ -66,6 +66,11 @@ class Fit(Mapping[str, Any]):
         return self.tally.rejected
 
     @property
+    def objectives(self) -> tuple[float | None, ...]:
+        """What each round of exact EM started from: the log-likelihood plus the prior's term."""
+        return self.tally.objectives
+
+    @property
     def last_seen(self) -> Floats:
         """Each key's latest event time. It is kept up only if idle keys expire."""
         known = len(self._last_seen)
@@ -106,12 +111,20 @@ class Fit(Mapping[str, Any]):
 
         By default the two are consecutive if `other` starts in a file where this fit stopped.
         """
-        twins = self._twins(other)
+        self._twins(other)
         refuse_regrown(self.spans, other.spans)
         spans = joined_spans([*self.spans, *other.spans])
         if consecutive is None:
-            ends = {(span.id, span.end) for span in self.spans[-1:]}
-            consecutive = any((span.id, span.start) in ends for span in other.spans[:1])
+            consecutive = bool(
+                self.spans and other.spans and other.spans[0].follows(self.spans[-1])
+            )
+        self.pool(other, consecutive)
+        self.spans = spans
+        return self
+
+    def pool(self, other: "Fit", consecutive: bool) -> None:
+        """`merge`, for a caller that checks and joins the spans itself."""
+        twins = self._twins(other)
         known = self.index.slots(other.index.columns(), learn=False)
         for spec, twin in twins.items():
             self.models[spec].state.check_order(other.models[twin].state, known, consecutive)
@@ -131,8 +144,6 @@ class Fit(Mapping[str, Any]):
             np.maximum.at(self.last_seen, slots, other.last_seen)
         self.reject(other.rejects, 0)
         self.tally.merge(other.tally)
-        self.spans = spans
-        return self
 
     def __add__(self, other: "Fit") -> Self:
         return self.empty().merge(self).merge(other) if isinstance(other, Fit) else NotImplemented

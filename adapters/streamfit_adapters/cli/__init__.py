@@ -11,7 +11,7 @@ import typer
 
 import streamfit
 from streamfit.errors import StreamfitError, UsageError
-from streamfit.text import printable
+from streamfit.text import printable, without_secrets
 from streamfit_adapters.cli import fit, score, snapshots
 
 app = typer.Typer(
@@ -70,7 +70,8 @@ def run(arguments: Sequence[str]) -> int:
 class _Notice(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time: a progress bar replaces the stream, to print above itself.
-        print(f"streamfit: {printable(record.getMessage())}", file=sys.stderr, flush=True)
+        notice = printable(without_secrets(record.getMessage()))
+        print(f"streamfit: {notice}", file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from streamfit_adapters.cli.options import Text, Texts, option
 log = logging.getLogger("streamfit")
 
 _MODELS, _TIME, _STATE = "Models and fields", "Time", "State and output"
+_SHARDS = "Shards and exact EM"
 
 
 def fit(
@@ -86,6 +87,18 @@ def fit(
     metrics_host: Annotated[
         str, option("Their address; by default, loopback.", value="HOST", group=_STATE)
     ] = "127.0.0.1",
+    workers: Annotated[
+        int | None, option("Share the files among local processes.", value="N", group=_SHARDS)
+    ] = None,
+    cluster: Annotated[
+        Text, option("Share them over this Dask scheduler.", value="ADDRESS", group=_SHARDS)
+    ] = None,
+    init: Annotated[
+        Text, option("Start EM from these parameters.", value="SNAPSHOT", group=_SHARDS)
+    ] = None,
+    rounds: Annotated[
+        int, option("Read the files again for rounds of exact EM.", value="N", group=_SHARDS)
+    ] = 0,
     as_json: shared.AsJson = False,
     follow: shared.Follow = False,
     format: shared.Format = None,

@@ -25,13 +25,17 @@ def show(stored: Stored, key: Key = None, as_json: AsJson = False) -> None:
 
 
 def merge(
-    parts: Annotated[list[str], argument("Snapshot files or state folders.", "SNAPSHOT|DIR...")],
+    parts: Annotated[list[str], argument("Snapshots, state folders or globs.", "SNAPSHOT|DIR...")],
     output: Annotated[str, option("Where the merger goes.", "--output", "-o", value="SNAPSHOT")],
+    consecutive: Annotated[
+        bool, option("Each continues the sequences of the one before.", "--consecutive")
+    ] = False,
 ) -> None:
     """Merge snapshots of the same models into one."""
-    from streamfit.snapshots import api
+    from streamfit.snapshots import api, storage
 
-    total = api.merge(*parts)
+    parts = [name for part in parts for name in storage.matches(part)]
+    total = api.merge(*parts, consecutive=consecutive)
     api.save(total, output)
     quality = "approximate: EM and density models merge within a tolerance"
     log.info(

@@ -12,7 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
@@ -20,6 +20,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from streamfit.errors import LimitError, SourceError
+from streamfit.text import natural_order, without_secrets
 
 log = logging.getLogger("streamfit")
 
@@ -31,17 +32,16 @@ UNREADABLE = OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, 
 _CHECKPOINT = re.compile(r"(.*/|)checkpoints/[^/]+/\d+\.parquet")
 _STATE_PARTS = "checkpoints/", "snapshots/", "rejects", "lock"
 _WEB = "http://", "https://"
-_URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]*=[^\s'\"]*")
 
 
 @dataclass(frozen=True)
 class File:
     """A place where records are, on this machine or in a file system of fsspec's."""
 
-    location: str  # as it is opened; a URL may hold a password or a token
+    location: str = field(repr=False)  # as it is opened; a URL may hold a password or a token
     name: str  # for messages
     path: str  # the same from any working folder, and fit to be stored
-    filesystem: Any = None
+    filesystem: Any = field(default=None, repr=False)
     is_pipe: bool = False
 
     @property
@@ -91,14 +91,10 @@ def expand(pattern: str) -> list[File]:
     """The files that a pattern stands for now, with part-2 before part-10."""
     if pattern == "-":
         return [File("-", "standard input", "-", is_pipe=True)]
-    with explained(without_secrets(pattern)):
+    with explained(pattern):
         pattern = pattern.removeprefix("file://")
         files = _expand_remote(pattern) if "://" in pattern else _expand_local(pattern)
-    return sorted(files, key=lambda file: _natural_order(file.name))
-
-
-def without_secrets(text: str) -> str:
-    return _URL_SECRETS.sub("", text) if "://" in text else text
+    return sorted(files, key=lambda file: natural_order(file.name))
 
 
 @contextmanager
@@ -119,7 +115,7 @@ def explained(name: str) -> Iterator[None]:
         foreign = "://" in name and not type(error).__module__.startswith("streamfit")
         if not (isinstance(error, UNREADABLE) or foreign):
             raise
-        cause = getattr(error, "strerror", None) or without_secrets(str(error))
+        cause = getattr(error, "strerror", None) or str(error)
         if isinstance(error, FileNotFoundError):
             cause = "no such file"
         raise SourceError(f"cannot read {name}: {cause or type(error).__name__}") from None
@@ -192,7 +188,3 @@ def _data_files(folder: str, names: list[str]) -> list[str]:
 @cache
 def _mention_left_out(name: str) -> None:
     log.warning("left out %s, which is not named like a data file", name)
-
-
-def _natural_order(name: str) -> list[str]:
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

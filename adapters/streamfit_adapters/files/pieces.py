@@ -2,10 +2,11 @@
 
 import logging
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import msgspec
 import pyarrow as pa
 
 from streamfit.errors import SourceError
@@ -16,7 +17,7 @@ from streamfit_adapters.files.formats import open_reader
 from streamfit_adapters.files.ledger import Ledger, Trail, holds
 from streamfit_adapters.files.locations import File, explained
 from streamfit_adapters.files.options import FileOptions
-from streamfit_adapters.files.reader import Extent
+from streamfit_adapters.files.reader import Extent, empty_batch
 
 log = logging.getLogger("streamfit")
 
@@ -30,6 +31,11 @@ class _Stretch(NamedTuple):
     span: Span  # the file's id, and what has been counted of it before any piece
 
 
+class _Stored(msgspec.Struct):
+    options: FileOptions
+    stretches: list[tuple[str, Extent, Span]]  # by path
+
+
 @dataclass
 class FilePiece(Source):
     """Consecutive stretches of files. It can be pickled, and resumes under its own `shard`."""
@@ -41,6 +47,14 @@ class FilePiece(Source):
 
     def with_shard(self, shard: str) -> "FilePiece":
         return replace(self, shard=shard)
+
+    def identity(self) -> Any:
+        held = [(span.id, span.details["tail"], extent) for _, extent, span in self.stretches]
+        return [self.options, held]
+
+    def stored(self) -> Any:
+        stretches = [(file.path, extent, span) for file, extent, span in self.stretches]
+        return msgspec.to_builtins(_Stored(self.options, stretches))
 
     def sample(self) -> Generator[pa.Table | None, None, None]:
         file = self.stretches[0].file
@@ -59,6 +73,9 @@ class FilePiece(Source):
             with explained(file.name), Content(file, self.options) as content:
                 if not holds(content, own or span):
                     raise SourceError(f"{file.name} has been truncated or rewritten")
+                if extent.start == extent.end:
+                    yield empty_batch(self.shard, fields, replace(span, start=extent.start))
+                    continue
                 reader = open_reader(content, self.options, last)
                 rest = Extent.after(own, extent.end) if own else extent
                 for part in reader.read(fields, rest) if reader else ():
@@ -68,14 +85,23 @@ class FilePiece(Source):
 
 
 def divide(
-    files: Mapping[str, File], options: FileOptions, parts: int, counted: Mapping[str, Span]
+    files: Mapping[str, File],
+    options: FileOptions,
+    parts: int,
+    counted: Mapping[str, Span],
+    again: bool,
 ) -> list[FilePiece]:
     stored = 0
     for file in files.values():
         with explained(file.name):
             stored += file.size()
     step = max(stored // (parts * _EXTENTS_A_PIECE), 1) if parts > 1 else stored + 1
-    stretches = list(_Plan(files, options, counted, step).stretches())
+    stretches = list(_Plan(files, options, counted, step, again).stretches())
+    for lost in counted.keys() - {stretch.span.id for stretch, _ in stretches} if again else ():
+        raise SourceError(
+            f"--rounds reads again all that the state has counted, and {counted[lost].name} is not "
+            "among the sources; name it too, or give the state as --init and choose another --state"
+        )
     total, before = max(sum(size for _, size in stretches), 1), 0
     pieces: dict[int, list[_Stretch]] = {}
     for stretch, size in stretches:
@@ -84,9 +110,28 @@ def divide(
         if piece and piece[-1].file == stretch.file:
             stretch = stretch._replace(extent=piece.pop().extent._replace(end=stretch.extent.end))
         piece.append(stretch)
+    return _pieces(list(pieces.values()), options)
+
+
+def restored(
+    files: Mapping[str, File], options: FileOptions, stored: Sequence[Any]
+) -> list[FilePiece]:
+    pieces = []
+    for piece in msgspec.convert(stored, list[_Stored]):
+        if piece.options != options or any(path not in files for path, *_ in piece.stretches):
+            return []
+        pieces.append([_Stretch(files[at], extent, span) for at, extent, span in piece.stretches])
+    for file, span in {file: span for piece in pieces for file, _, span in piece}.items():
+        with explained(file.name), Content(file, options) as content:
+            if not holds(content, span):
+                return []
+    return _pieces(pieces, options)
+
+
+def _pieces(groups: Sequence[list[_Stretch]], options: FileOptions) -> list[FilePiece]:
     return [
-        FilePiece(piece, options, f"files-{number}", piece[0].file.name)
-        for number, piece in enumerate(pieces.values())
+        FilePiece(stretches, options, f"files-{number}", stretches[0].file.name)
+        for number, stretches in enumerate(groups)
     ]
 
 
@@ -99,8 +144,10 @@ class _Plan:
         options: FileOptions,
         counted: Mapping[str, Span],
         step: int,
+        again: bool,
     ) -> None:
-        self._files, self._options, self._step = files, options, step
+        self._files, self._options, self._step, self._again = files, options, step, again
+        self._last: tuple[str, int | None] | None = None  # the id and end of the latest stretch
         self._ledger = Ledger(counted, options)
         self._planned: set[str] = set()
         self._heads: Counter[int] = Counter()
@@ -129,7 +176,13 @@ class _Plan:
             # The size of an archive's content is dear, and needed only to tell a copy.
             is_cheap = content.seekable or self._heads[hash(content.head)] > 1
             seen = Trail(content, content.size() if is_cheap else len(content.head)).details()
-            planned = replace(placed, details={**placed.details, **seen})
+            rest = Extent.after(None if self._again else span)
+            link = {"follows": [*self._last, rest.start]} if self._last else {}
+            planned = replace(placed, details={**placed.details, **seen, **link})
             self._ledger.record(planned)
-            for extent, size in reader.extents(Extent.after(span), self._step):
+            extents = list(reader.extents(rest, self._step))
+            if span and not extents and span.details["path"] != file.path:  # note the move
+                yield _Stretch(file, rest._replace(end=rest.start), placed), 0
+            for extent, size in extents:
+                self._last = planned.id, extent.end
                 yield _Stretch(file, extent, planned), size

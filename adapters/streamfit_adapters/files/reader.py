@@ -1,7 +1,7 @@
 """What a source asks of the reader of one file."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -56,6 +56,12 @@ class Reader(ABC):
     @abstractmethod
     def share(self, position: int) -> float:
         """About how much of the file lies before a position, from 0 to 1."""
+
+
+def empty_batch(shard: str, fields: Iterable[str], span: Span) -> Batch:
+    """A batch that only brings a span up to date."""
+    nothing = pa.table({field: pa.array([], pa.string()) for field in fields})
+    return Batch(shard, nothing, span, lambda _: [])
 
 
 def matching_name(wanted: str, names: Collection[str]) -> str | None:

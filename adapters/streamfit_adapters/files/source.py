@@ -6,19 +6,21 @@ import uuid
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 
 from streamfit.errors import SourceError
 from streamfit.records.kinds import Kind
-from streamfit.run.source import Batch, Shards, Source, Span
+from streamfit.run.source import Batch, Divisible, Shards, Span
+from streamfit.text import without_secrets
 from streamfit_adapters.files.content import IDLE_SECONDS, Content, Pipe
 from streamfit_adapters.files.formats import open_reader
 from streamfit_adapters.files.ledger import Ledger
-from streamfit_adapters.files.locations import UNREADABLE, File, expand, explained, without_secrets
+from streamfit_adapters.files.locations import UNREADABLE, File, expand, explained
 from streamfit_adapters.files.options import FileOptions
-from streamfit_adapters.files.pieces import FilePiece, divide
-from streamfit_adapters.files.reader import Extent, Reader
+from streamfit_adapters.files.pieces import FilePiece, divide, restored
+from streamfit_adapters.files.reader import Extent, Reader, empty_batch
 
 log = logging.getLogger("streamfit")
 
@@ -26,8 +28,10 @@ SHARD = "files"
 _PATIENCE_SECONDS = 10  # with a followed file that cannot be read, and does not change
 
 
-class FileSource(Source):
+class FileSource(Divisible):
     """The records of each pattern's files, in order. `-` is standard input."""
+
+    shard = SHARD
 
     def __init__(self, patterns: Sequence[str], options: FileOptions | None = None) -> None:
         self._patterns, self._options = list(patterns), options or FileOptions()
@@ -78,11 +82,15 @@ class FileSource(Source):
                 return
             yield from self._wait()
 
-    def split(self, parts: int, counted: Mapping[str, Span] | None = None) -> list[FilePiece]:
-        """Up to `parts` pieces of about equal size, which in order hold what is not `counted`."""
+    def split(
+        self, parts: int, counted: Mapping[str, Span] | None = None, again: bool = False
+    ) -> list[FilePiece]:
         if self.endless:
             raise SourceError(f"{self.name} has no known end, so it cannot be split among workers")
-        return divide(self._files, self._options, parts, counted or {})
+        return divide(self._files, self._options, parts, counted or {}, again)
+
+    def restored(self, stored: Sequence[Any]) -> list[FilePiece]:
+        return restored(self._files, self._options, stored)
 
     def progress(self) -> tuple[int, int] | None:
         return (min(self._done, self._total), self._total) if self._total else None
@@ -157,8 +165,7 @@ class FileSource(Source):
         placed = ledger.placed(span, content)
         if span and span.details["path"] != file.path:  # even with nothing new, note the move
             ledger.record(placed)
-            nothing = pa.table({field: pa.array([], pa.string()) for field in fields})
-            yield Batch(SHARD, nothing, placed, lambda _: [])
+            yield empty_batch(SHARD, fields, placed)
         if reader:
             for part in reader.read(fields, Extent.after(span)):
                 batch = part.batch(SHARD, placed) if part else None

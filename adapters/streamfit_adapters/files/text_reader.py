@@ -86,7 +86,8 @@ class TextReader(Reader):
         """Finds records as `read` does, so a newline in quotes is never taken for an edge."""
         content, end = self._content, self._content.file.size()
         if not content.seekable:
-            yield extent, end
+            if content.read(extent.start, extent.start + 1):
+                yield extent, end
             return
         position, line = self._beginning(extent)
         if content.file.filesystem is None and end - position > 2 * size:
@@ -97,7 +98,7 @@ class TextReader(Reader):
                     yield extent._replace(end=position), position - extent.start
                     extent = Extent(position, None, line)
         if extent.start < end:
-            yield extent, end - extent.start
+            yield extent._replace(end=end), end - extent.start
 
     def share(self, position: int) -> float:
         return self._content.share(position) if isinstance(self._content, Content) else 0

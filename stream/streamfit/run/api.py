@@ -1,5 +1,6 @@
 """`streamfit.fit`: the command of that name, as one call."""
 
+import os
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import entry_points
@@ -12,9 +13,10 @@ from streamfit.run.job import Job, Length
 from streamfit.run.loop import Observer, Run
 from streamfit.run.scores import ScoreSink, check_threshold
 from streamfit.run.shard import Handling
-from streamfit.run.source import Source
-from streamfit.snapshots.convert import fit_of
-from streamfit.snapshots.folder import StateFolder
+from streamfit.run.sharded import ShardedRun, check_shardable
+from streamfit.run.source import Divisible
+from streamfit.snapshots.convert import Saveable, as_fit, fit_of
+from streamfit.snapshots.folder import StateFolder, open_snapshot
 from streamfit.snapshots.snapshot import Snapshot
 from streamfit.snapshots.storage import Location
 
@@ -42,6 +44,10 @@ def run_fit(
     every: Length | None = None,
     lateness: Length | None = None,
     expire: Length | None = None,
+    init: Location | Saveable | None = None,
+    rounds: int = 0,
+    workers: int | None = None,
+    cluster: Any = None,
     state: Location | None = None,
     keep: int | None = None,
     strict: bool = False,
@@ -53,15 +59,21 @@ def run_fit(
 ) -> Snapshot:
     check_threshold(threshold)
     roles = (time, weight, sequence, _several(missing))
-    job = Job(_several(models), _several(by), *roles, half_life, window, every, lateness, expire)
+    lengths = (half_life, window, every, lateness, expire)
+    if isinstance(init, str | os.PathLike):
+        init = fit_of(open_snapshot(init))
+    given = None if init is None else as_fit(init)
+    job = Job(_several(models), _several(by), *roles, *lengths, given, rounds)
+    source = adapter("open_source")(source, workers, cluster, **source_options)
+    is_sharded = bool(rounds) or (isinstance(source, Divisible) and source.engine is not None)
+    if is_sharded:
+        check_shardable(source, job, scored=scores is not None)
     folder = None if state is None else StateFolder(state)
     sink = score_sink(scores, source_options)
     if threshold is not None and scores is None:
         raise UsageError("--threshold picks among the scores, so it needs --scores")
     handling = Handling(folder, keep, strict, sink, threshold, checkpoint_seconds)
-    if not isinstance(source, Source):
-        source = adapter("open_source")(source, **source_options)
-    return Run(source, job, handling, observers).finish()
+    return (ShardedRun if is_sharded else Run)(source, job, handling, observers).finish()
 
 
 def score_sink(scores: ScoreSink | Location | None, options: dict[str, Any]) -> ScoreSink | None:

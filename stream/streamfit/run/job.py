@@ -10,13 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamfit import registry
+from streamfit import limits, registry
 from streamfit.errors import MismatchError, SourceError, UsageError, unknown
 from streamfit.estimator import Estimator
 from streamfit.records.labels import parse_labels
 from streamfit.records.numbers import parse_numbers, plain_text
 from streamfit.records.times import parse_span, parse_times
 from streamfit.result import Fit
+from streamfit.run.rounds import restarted
 from streamfit.run.source import ON_REQUEST
 from streamfit.snapshots.convert import spec_of
 from streamfit.snapshots.header import Header, Setup
@@ -44,6 +45,8 @@ class Job:
     every: Length | None = None
     lateness: Length | None = None
     expire: Length | None = None
+    init: Fit | None = None  # the parameters that EM starts from
+    rounds: int = 0  # of exact EM
 
     def __post_init__(self) -> None:
         if self.half_life is not None and self.window is not None:
@@ -58,6 +61,10 @@ class Job:
             raise UsageError("--lateness needs periods of time, such as --every 1h")
         if self.expire is not None and not self.by:
             raise UsageError("--expire forgets idle keys, so it needs --by")
+        if not (isinstance(self.rounds, int) and 0 <= self.rounds <= limits.ROUNDS):
+            raise UsageError(
+                f"--rounds takes a number up to {limits.ROUNDS:,}, not {self.rounds!r}"
+            )
         self.setup()
         self.blank(self._named(self.models))
 
@@ -84,17 +91,28 @@ class Job:
                 raise UsageError(f"{spec} forgets by time, so name the field that holds it: --time")
         return Fit(forgetful, self.by, self.setup(guessed))
 
+    def start(self, sample: pa.Table | None, stored: Header | None, folder: str) -> Fit:
+        """What a shard starts from: the `plan`, with any parameters given to EM."""
+        fit = self.plan(sample, stored, folder)
+        return fit if self.init is None else restarted(fit, self.init, frozen=self.rounds > 0)
+
     def plan(self, sample: pa.Table | None, stored: Header | None, folder: str) -> Fit:
         """The empty fit. A state folder must hold the same job, and supplies default models."""
         if stored is None:
             if self.models:
                 return self.blank(self._named(self.models))
+            if self.init is not None:
+                given = {spec: keyed.model.plain for spec, keyed in self.init.models.items()}
+                if not all(model.fields for model in given.values()):
+                    raise UsageError("the model of --init names no fields, so give it as --model")
+                return self.blank(given)
             specs, guessed = self._default_models(sample)
             return self.blank(self._named(specs), guessed)
         held = {model.spec: registry.rebuild(model.description) for model in stored.models}
         asked = self._named(self.models) or {spec: model.plain for spec, model in held.items()}
         fit, theirs = self.blank(asked, stored.setup.guessed), Fit(held, stored.by, stored.setup)
-        if difference := _difference(theirs, fit):
+        lacks_rounds = stored.tally.objectives and not self.rounds
+        if difference := "--rounds" if lacks_rounds else _difference(theirs, fit):
             raise MismatchError(
                 f"the state folder {folder} was made with {difference}; "
                 "repeat the command that made it, or choose another --state"

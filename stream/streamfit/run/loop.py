@@ -23,7 +23,7 @@ from streamfit.snapshots.snapshot import Snapshot
 log = logging.getLogger("streamfit")
 
 _WORK_PER_CHECKPOINT = 25  # so that checkpoints take at most 4% of a run
-_TELLING_REJECTS = 100  # fewer say little about the new part of a source that was good before
+TELLING_REJECTS = 100  # fewer say little about the new part of a source that was good before
 _TELLING_REJECTS_ENDLESS = 1000
 
 
@@ -75,7 +75,7 @@ class Run:
             for observer in self.observers:
                 self._resources.callback(observer.on_end, self)
             self._read(self._plan())
-            if self._mostly_bad(_TELLING_REJECTS):
+            if self._mostly_bad(TELLING_REJECTS):
                 raise self._mostly_bad_error()
             self._checkpoint_all()
             if self.stop.is_set() and not self.source.endless:
@@ -122,7 +122,7 @@ class Run:
         stored = next(folder.checkpoints(), None) if folder else None
         if self.start is None:
             header, location = stored.header if stored else None, folder.location if folder else ""
-            self.start = self.job.plan(sample, header, location)
+            self.start = self.job.start(sample, header, location)
         names = {}
         for field in wanted_fields(self.start):
             try:
@@ -165,11 +165,15 @@ class Run:
         kept = len(shard.fit.rejects)
         records, rejected = shard.learn(batch)
         self.records, self.rejected = self.records + records, self.rejected + rejected
-        if self._first_reject is None and len(shard.fit.rejects) > kept:
-            first = self._first_reject = shard.fit.rejects[kept]
-            log.warning("bad record at %s: %s", first.position, first.reason)
+        if len(shard.fit.rejects) > kept:
+            self._note_reject(shard.fit.rejects[kept])
         if self.source.endless and self._mostly_bad(_TELLING_REJECTS_ENDLESS):
             raise self._mostly_bad_error()
+
+    def _note_reject(self, reject: Reject) -> None:
+        if self._first_reject is None:
+            self._first_reject = reject
+            log.warning("bad record at %s: %s", reject.position, reject.reason)
 
     def _tick(self) -> None:
         for shard in self.shards.values():
@@ -188,7 +192,7 @@ class Run:
 
     def _checkpoint_all(self, only_if_read: bool = False) -> None:
         """A source that is mostly bad is left uncounted, to be read again once it is put right."""
-        telling = _TELLING_REJECTS_ENDLESS if self.source.endless else _TELLING_REJECTS
+        telling = _TELLING_REJECTS_ENDLESS if self.source.endless else TELLING_REJECTS
         if not self._mostly_bad(telling):
             for shard in list(self.shards.values()):
                 if shard.spans or not only_if_read:
@@ -235,6 +239,9 @@ class Run:
             total.merge(fit)
         return snapshot_of(total)
 
+    def _on_signal(self) -> None:
+        self.stop.set()
+
     @contextmanager
     def _stopped_by_signals(self) -> Iterator[None]:
         """Ctrl-C and SIGTERM end the run between batches. A second one acts at once."""
@@ -247,8 +254,8 @@ class Run:
                 signal.signal(number, handler)
 
         def stop(*_: object) -> None:
-            self.stop.set()
             restore()
+            self._on_signal()
 
         for number in numbers:
             signal.signal(number, stop)

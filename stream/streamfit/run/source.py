@@ -12,6 +12,7 @@ from streamfit.records.kinds import Kind
 
 if TYPE_CHECKING:
     from streamfit.run.loop import Observer
+    from streamfit.run.steps import Engine
 
 ON_REQUEST = {b"streamfit": b"on request"}
 
@@ -29,6 +30,19 @@ class Span:
     start: int
     end: int  # exclusive, in the source's own unit: bytes, rows or offsets
     details: Mapping[str, Any] = field(default_factory=dict)  # JSON that the source resumes from
+
+    def follows(self, earlier: "Span") -> bool:
+        """Whether these records come straight after those of another span."""
+        return not set(self.entries()).isdisjoint(earlier.exits())
+
+    def entries(self) -> list[tuple[str, int | None]]:
+        """Where this span takes over. At `details["follows"]` a file takes over from another."""
+        other, end, start = self.details.get("follows", (None, None, None))
+        return [(self.id, self.start), *([(other, end)] if start == self.start else [])]
+
+    def exits(self) -> list[tuple[str, int | None]]:
+        """Where this span stops. An archive is read whole, to an end that no plan knows."""
+        return [(self.id, self.end), (self.id, None)]
 
 
 @dataclass(frozen=True)
@@ -112,8 +126,37 @@ class Source(ABC):
         """What should watch every run over this kind of source."""
         return ()
 
+    def identity(self) -> Any:
+        """For a piece, JSON that says exactly which records it holds, if anything can."""
+        return None
+
+    def stored(self) -> Any:
+        """For a piece, the JSON from which `Divisible.restored` makes it again."""
+        return None
+
     def close(self) -> None:  # noqa: B027
         """Let go of files and connections. Comes after the last checkpoint."""
+
+
+class Divisible(Source):
+    """A source of one shard that, unless it is endless, can be cut into pieces for workers."""
+
+    shard: str
+    engine: "Engine | None" = None  # what fits the pieces; with none, a run reads straight through
+
+    @abstractmethod
+    def split(
+        self, parts: int, counted: Mapping[str, Span] | None = None, again: bool = False
+    ) -> Sequence[Source]:
+        """Up to `parts` pieces of about equal size, which in order hold what is not `counted`.
+
+        With `again` they hold what is counted as well, and it is an error if they cannot.
+        A piece can be pickled, and read more than once.
+        """
+
+    def restored(self, stored: Sequence[Any]) -> Sequence[Source]:
+        """The pieces whose `stored` gave these values; none if their records have changed."""
+        return ()
 
 
 def on_request(sample: pa.Table, names: Collection[str]) -> pa.Table:

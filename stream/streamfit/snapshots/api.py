@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from streamfit.errors import MismatchError, UsageError
+from streamfit.errors import UsageError
 from streamfit.result import Fit
-from streamfit.snapshots.convert import Saveable, fit_of, restored, snapshot_of
+from streamfit.snapshots.convert import Saveable, restored, snapshot_of
 from streamfit.snapshots.folder import open_snapshot
-from streamfit.snapshots.storage import Location
+from streamfit.snapshots.merging import merged_in_order
+from streamfit.snapshots.storage import Location, matches
 
 
 def save(saved: Saveable, location: Location) -> None:
@@ -19,14 +20,11 @@ def load(location: Location) -> Any:
     return restored(open_snapshot(location))
 
 
-def merge(*locations: Location) -> Fit:
-    """The merger of snapshots and state folders, read one at a time."""
+def merge(*locations: Location, consecutive: bool = False) -> Fit:
+    """The merger of snapshots and state folders, or globs of them, read one at a time.
+
+    If they are `consecutive`, sequence models also count the step from each to the next.
+    """
     if not locations:
         raise UsageError("there is nothing to merge")
-    total = fit_of(open_snapshot(locations[0]))
-    for location in locations[1:]:
-        try:
-            total.merge(fit_of(open_snapshot(location)))
-        except MismatchError as error:
-            raise MismatchError(f"{location}: {error}") from None
-    return total
+    return merged_in_order([name for given in locations for name in matches(given)], consecutive)

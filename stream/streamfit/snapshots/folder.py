@@ -14,6 +14,7 @@ import msgspec
 from streamfit.errors import DamagedSnapshotError, SnapshotError
 from streamfit.snapshots import storage
 from streamfit.snapshots.snapshot import Snapshot
+from streamfit.text import without_secrets
 
 log = logging.getLogger("streamfit")
 
@@ -44,7 +45,7 @@ class StateFolder:
                     "%s; falling back to %s. A run reads again what came after that one, except "
                     "from standard input",
                     damage,
-                    path,
+                    without_secrets(path),
                 )
             return snapshot
         if damage:

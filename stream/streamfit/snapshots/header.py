@@ -33,6 +33,7 @@ class Tally(Struct, kw_only=True):
     earliest: float | None = None  # event times
     latest: float | None = None
     approximate: bool = False  # whether it has been through a merge that is not exact
+    objectives: tuple[float | None, ...] = ()  # of each round of exact EM over these very records
 
     def merge(self, other: "Tally") -> None:
         self.records += other.records
@@ -40,6 +41,7 @@ class Tally(Struct, kw_only=True):
         self.late += other.late
         self.expired += other.expired
         self.approximate |= other.approximate
+        self.objectives = ()
         if other.earliest is not None and other.latest is not None:
             self.see(other.earliest, other.latest)
 

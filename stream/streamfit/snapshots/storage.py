@@ -1,13 +1,17 @@
 """Whole files, on a local disk or a remote file system."""
 
+import glob
 import os
+import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from streamfit.errors import SnapshotError
+from streamfit.errors import SnapshotError, StreamfitError
+from streamfit.text import natural_order
 
 Location = str | os.PathLike[str]
 _UNFINISHED = ".unfinished"
@@ -76,6 +80,22 @@ def names(folder: Location) -> list[str]:
     return []
 
 
+def matches(pattern: Location) -> list[str]:
+    """The locations that a glob stands for, with part-2 before part-10; else the one named."""
+    text = str(pattern)
+    if not glob.has_magic(text) or text.startswith("http") or os.path.lexists(text):
+        return [text]
+    with explained(f"cannot list {text}"):
+        if is_remote(text):
+            system, path = _remote(text)
+            system.invalidate_cache()
+            fixed = len(re.split(r"[*?[]", path)[0])  # what comes before may be spelt otherwise
+            found = [text.removesuffix(path[fixed:]) + name[fixed:] for name in system.glob(path)]
+        else:
+            found = glob.glob(text, recursive=True)  # noqa: PTH207
+    return sorted(found, key=natural_order) or [text]
+
+
 def delete(location: Location) -> None:
     with explained(f"cannot delete {location}"), suppress(FileNotFoundError):
         if is_remote(location):
@@ -83,6 +103,16 @@ def delete(location: Location) -> None:
             system.rm_file(path)
         else:
             Path(location).unlink()
+
+
+def delete_folder(folder: Location) -> None:
+    """Delete what can be deleted: a worker that was given up for lost may still be writing."""
+    if not is_remote(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+    elif names(folder):
+        system, path = _remote(folder)
+        with suppress(SnapshotError), explained(f"cannot delete {folder}"):
+            system.rm(path, recursive=True)
 
 
 def sweep(folder: Location) -> None:
@@ -99,7 +129,12 @@ def explained(action: str, unless: type[OSError] | tuple[()] = ()) -> Iterator[N
     except unless:
         raise
     except OSError as error:
-        raise SnapshotError(f"{action}: {error.strerror or error}") from error
+        raise SnapshotError(f"{action}: {error.strerror or error}") from None
+    except Exception as error:
+        # Each remote file system has errors of its own, and they quote the URL.
+        if not is_remote(action) or isinstance(error, StreamfitError):
+            raise
+        raise SnapshotError(f"{action}: {str(error) or type(error).__name__}") from None
 
 
 def _remote(location: Location) -> tuple[Any, str]:
@@ -108,5 +143,5 @@ def _remote(location: Location) -> tuple[Any, str]:
     try:
         system, path = url_to_fs(str(location))
     except (ImportError, ValueError) as error:  # fsspec says which package the protocol needs
-        raise SnapshotError(f"cannot open {location}: {error}") from error
+        raise SnapshotError(f"cannot open {location}: {error}") from None
     return system, path

@@ -64,6 +64,12 @@ def totals(snapshot: Snapshot) -> dict[str, int]:
     return {"records": tally.records, "rejected": tally.rejected} | extras
 
 
+def heading(snapshot: Snapshot) -> dict[str, Any]:
+    """The JSON document, apart from its models."""
+    objectives = snapshot.header.tally.objectives
+    return {**totals(snapshot), **({"objectives": list(objectives)} if objectives else {})}
+
+
 def document(snapshot: Snapshot, key: Sequence[Any] = ()) -> dict[str, Any]:
     """What `--json` prints. An undefined value is None."""
-    return {**totals(snapshot), "models": list(entries(snapshot, key_order(snapshot, key)))}
+    return {**heading(snapshot), "models": list(entries(snapshot, key_order(snapshot, key)))}

@@ -1,0 +1,112 @@
+"""Spark: each partition is fitted from its Arrow batches, and the fits merge in two levels."""
+
+import pickle
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+from py4j.protocol import Py4JError
+from pyspark import TaskContext, cloudpickle
+from pyspark.errors import PySparkException, PythonException
+
+from streamfit.errors import StreamfitError, UsageError, WorkerError
+from streamfit.result import Fit
+from streamfit.run.source import Source
+from streamfit.run.steps import Engine, MapStep, reduce_step
+from streamfit_adapters.memory import SAMPLE_ROWS, DistributedFrame, MemorySource
+
+_FAN_IN = 32  # fits that one task merges
+_PIECES_A_CORE = 2
+_SCHEMA = "number long, fit binary"
+
+
+class SparkEngine(Engine):
+    def __init__(self, session: Any) -> None:
+        self._session = session
+
+    def parts(self) -> int:
+        return _PIECES_A_CORE * int(self._session.sparkContext.defaultParallelism)
+
+    def run(self, step: MapStep, pieces: Sequence[Source]) -> Fit:
+        if isinstance(frame := pieces[0], SparkFrame):
+            columns = frame.columns(step.names.values())
+            fits = columns.mapInArrow(partial(_fit_partition, step), _SCHEMA)
+        else:
+            numbers = self._session.range(len(pieces), numPartitions=len(pieces))
+            fits = numbers.mapInArrow(partial(_fit_pieces, step, pieces), _SCHEMA)
+        groups = fits.selectExpr("*", f"number div {_FAN_IN} as branch").groupBy("branch")
+        with _explained():
+            merged = groups.applyInArrow(_merge_branch, _SCHEMA).toArrow()
+        return reduce_step(_unpacked(merged)) if len(merged) else reduce_step([step.start])
+
+
+class SparkFrame(DistributedFrame):
+    """A PySpark DataFrame. Its partitions, in order, are the pieces."""
+
+    def __init__(self, frame: Any) -> None:
+        if not hasattr(type(frame), "mapInArrow") or frame.isStreaming:
+            raise UsageError("a source from Spark is a pyspark.sql DataFrame that is not streaming")
+        self._frame = frame
+        super().__init__(self._head(), SparkEngine(frame.sparkSession))
+
+    def columns(self, fields: Collection[str]) -> Any:
+        """The columns that are these fields, or structs that hold them."""
+        wanted = [
+            "`" + name.replace("`", "``") + "`"
+            for name in self._frame.columns
+            if any(f"{field}.".startswith(f"{name}.") for field in fields)
+        ]
+        return self._frame.select(*wanted)
+
+    def _head(self) -> Iterator[pa.Table]:
+        with _explained():
+            head = self._frame.limit(SAMPLE_ROWS).toArrow()
+        yield head
+
+
+def _fit_partition(step: MapStep, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    context = TaskContext.get()
+    assert context is not None
+    number = context.partitionId()
+    yield _packed(number, partial(step.fit_piece, MemorySource(batches, f"partition {number}")))
+
+
+def _fit_pieces(
+    step: MapStep, pieces: Sequence[Source], batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    for number in (number for batch in batches for number in batch["id"].to_pylist()):
+        yield _packed(number, partial(step.fit_piece, pieces[number]))
+
+
+def _merge_branch(fits):  # type: ignore[no-untyped-def]  # Spark would act on annotations
+    return pa.table(_packed(fits["number"][0].as_py(), partial(reduce_step, _unpacked(fits))))
+
+
+def _packed(number: int, work: Callable[[], Fit]) -> pa.RecordBatch:
+    """Our own errors travel as results, since Spark would bury them in a stack trace."""
+    outcome: Fit | StreamfitError
+    try:
+        outcome = work()
+    except StreamfitError as error:
+        outcome = error
+    return pa.record_batch({"number": [number], "fit": [cloudpickle.dumps(outcome)]})
+
+
+def _unpacked(fits: pa.Table) -> Iterator[Fit]:
+    for packed in fits.sort_by("number")["fit"]:
+        if isinstance(outcome := pickle.loads(packed.as_py()), StreamfitError):
+            raise outcome
+        yield outcome
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (PySparkException, Py4JError) as error:
+        # Spark's own errors begin with their cause, and a Python traceback ends with it.
+        lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
+        cause = lines[-1] if isinstance(error, PythonException) else lines[0]
+        raise WorkerError(f"Spark failed: {cause or type(error).__name__}") from error
