@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from streamfit.drift.api import diff as diff
     from streamfit.errors import BadRecordError as BadRecordError
     from streamfit.errors import MismatchError as MismatchError
     from streamfit.errors import StreamfitError as StreamfitError
@@ -30,7 +31,9 @@ if TYPE_CHECKING:
     from streamfit.run.frozen import score as score
     from streamfit.snapshots.api import load as load
     from streamfit.snapshots.api import merge as merge
+    from streamfit.snapshots.api import report as report
     from streamfit.snapshots.api import save as save
+    from streamfit.snapshots.history import history as history
 
 __version__ = "0.1.0"
 
@@ -58,9 +61,12 @@ _MODULE_OF = {
     "Poisson": "families.poisson",
     "StreamfitError": "errors",
     "Window": "forgetting.window",
+    "diff": "drift.api",
     "fit": "run.api",
+    "history": "snapshots.history",
     "load": "snapshots.api",
     "merge": "snapshots.api",
+    "report": "snapshots.api",
     "save": "snapshots.api",
     "score": "run.frozen",
 }

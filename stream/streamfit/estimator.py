@@ -167,6 +167,12 @@ class Estimator:
             return value
         return self._score(x, partial(self._state.score, loops.surprise, self._slots()))
 
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the model on matplotlib axes, and return them. Needs the `plot` extra."""
+        from streamfit.run.api import adapter
+
+        return adapter("plot")(self, ax)
+
     def __repr__(self) -> str:
         from streamfit.text import short
 

@@ -10,6 +10,7 @@ DENSITY_FIELDS = 16  # read by one kde or knn model
 STATE_BYTES = 4 * 2**30  # of one model, over all its keys
 REJECTS_KEPT = 10_000  # for each shard; later ones are still counted
 REJECT_CHARACTERS = 500  # of a rejected record's text
+REPORT_KEYS = 50_000  # listed in a report; the page says so if there are more
 SPEC_CHARACTERS = 100_000
 LINE_BYTES = 4 * 2**20  # of one record in a text file
 QUOTED_BYTES = 2**20  # of a CSV record that spans lines; past this its quote counts as stray

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from streamfit.arrays import Floats, Ints, grown
 from streamfit.errors import MismatchError, unknown
 from streamfit.estimator import Estimator
 from streamfit.keyed import Keyed, check_same_key
+from streamfit.panes import Panes, Subject
 from streamfit.records.keys import KeyIndex
 from streamfit.run.regrown import refuse_regrown
 from streamfit.run.source import Reject, Span
@@ -30,6 +31,12 @@ class Period:
     end: float
     models: Models
     records: int = 0
+    closed: bool = False
+    own: bool = False  # whether it is the one that its fit stands for, as in a periodic snapshot
+    panes: dict[Subject, Panes] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.panes = Panes.of(self.models)
 
 
 class Fit(Mapping[str, Any]):
@@ -111,7 +118,7 @@ class Fit(Mapping[str, Any]):
 
         By default the two are consecutive if `other` starts in a file where this fit stopped.
         """
-        self._twins(other)
+        self.twins(other)
         refuse_regrown(self.spans, other.spans)
         spans = joined_spans([*self.spans, *other.spans])
         if consecutive is None:
@@ -124,7 +131,7 @@ class Fit(Mapping[str, Any]):
 
     def pool(self, other: "Fit", consecutive: bool) -> None:
         """`merge`, for a caller that checks and joins the spans itself."""
-        twins = self._twins(other)
+        twins = self.twins(other)
         known = self.index.slots(other.index.columns(), learn=False)
         for spec, twin in twins.items():
             self.models[spec].state.check_order(other.models[twin].state, known, consecutive)
@@ -138,6 +145,9 @@ class Fit(Mapping[str, Any]):
         for theirs in other.periods:
             mine = self._period_like(theirs, twins)
             mine.records += theirs.records
+            mine.closed &= theirs.closed
+            for (spec, part), panes in mine.panes.items():
+                panes.merge(theirs.panes[twins.get(spec, spec), part], slots, consecutive)
             for spec, keyed in mine.models.items():
                 keyed.state.merge(theirs.models[twins.get(spec, spec)].state, slots, consecutive)
         if self.setup.expire is not None:
@@ -165,6 +175,8 @@ class Fit(Mapping[str, Any]):
         for models in (self.models, *(period.models for period in self.periods)):
             for spec, keyed in models.items():
                 models[spec] = Keyed.over(index, keyed.model._view(keyed.state.take(slots), 0))
+        for panes in (panes for period in self.periods for panes in period.panes.values()):
+            panes.keep(slots, len(self.index))
         self.index, self._last_seen = index, last_seen
 
     def _period_like(self, theirs: Period, twins: Mapping[str, str]) -> Period:
@@ -174,10 +186,11 @@ class Fit(Mapping[str, Any]):
         mine = {twin: spec for spec, twin in twins.items()}
         named = {mine.get(spec, spec): keyed.model for spec, keyed in theirs.models.items()}
         models = {spec: self.period_model(spec, model) for spec, model in named.items()}
-        self.periods.append(Period(theirs.start, theirs.end, models))
+        self.periods.append(Period(theirs.start, theirs.end, models, closed=theirs.closed))
+        self.periods[-1].own = theirs.own
         return self.periods[-1]
 
-    def _twins(self, other: "Fit") -> dict[str, str]:
+    def twins(self, other: "Fit") -> dict[str, str]:
         """For each of these models, the spec of the same one in `other`. Raises if they differ."""
         check_same_key(self.by, other.by)
         for role in ("weight", "sequence"):

@@ -12,7 +12,7 @@ import typer
 import streamfit
 from streamfit.errors import StreamfitError, UsageError
 from streamfit.text import printable, without_secrets
-from streamfit_adapters.cli import fit, score, snapshots
+from streamfit_adapters.cli import fit, history, score, snapshots
 
 app = typer.Typer(
     add_completion=False,
@@ -20,7 +20,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (fit.fit, snapshots.show, snapshots.merge, score.score, snapshots.export):
+for command in (
+    fit.fit,
+    snapshots.show,
+    snapshots.merge,
+    score.score,
+    snapshots.export,
+    history.history,
+    history.diff,
+    history.report,
+):
     app.command()(command)
 
 

@@ -16,12 +16,25 @@ class ExportFormat(StrEnum):
     BIF = "bif"
 
 
-def show(stored: Stored, key: Key = None, as_json: AsJson = False) -> None:
+def show(
+    stored: Stored,
+    key: Key = None,
+    at: Annotated[
+        Text, option("Look back to the last period that ends by this time or count.", value="TIME")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """Print the parameters in a snapshot, or the current ones of a state folder."""
     from streamfit.snapshots.folder import open_snapshot
+    from streamfit.snapshots.history import History, bounds
     from streamfit_adapters.cli.display import print_snapshot
 
-    print_snapshot(open_snapshot(stored), as_json, key or ())
+    snapshot = open_snapshot(stored) if at is None else History(stored).at(at)
+    print_snapshot(snapshot, as_json, key or ())
+    if at is not None:
+        (period,) = snapshot.header.periods
+        end = bounds(snapshot.header.setup, period)["end"]
+        log.info("as of the period that ends at %s%s", end, "" if period.closed else ", still open")
 
 
 def merge(

@@ -1,6 +1,5 @@
 """One shard at work: its fit, its place in the source, and its checkpoints."""
 
-import math
 from dataclasses import dataclass
 
 from streamfit import limits
@@ -12,6 +11,7 @@ from streamfit.run.scores import ScoreSink, score_records, score_table
 from streamfit.run.source import Batch
 from streamfit.snapshots.convert import snapshot_of
 from streamfit.snapshots.folder import StateFolder
+from streamfit.snapshots.history import period_name
 from streamfit.snapshots.snapshot import Snapshot
 
 
@@ -48,27 +48,35 @@ class Shard:
             first = rejects_of(batch, reading, 1)[0]
             raise BadRecordError(f"bad record at {first.position}: {first.reason}")
         self.torn = True
-        for piece in self.periods.pieces(parsed):
-            if piece.times is not None:
-                self.close(self.periods.due(piece.times[0]) if not self.periods.by_clock else [])
-                self.periods.expire(piece.times[0])
-            self._learn(batch, piece)
-            self.close(self.periods.due(-math.inf) if not self.periods.by_clock else [])
-        if rejected:
-            fit.reject(rejects_of(batch, reading, limits.REJECTS_KEPT - len(fit.rejects)), rejected)
+        # First, so that a periodic snapshot taken within the batch claims all that it has counted.
         self.unsaved |= self.spans.get(batch.span.id) != batch.span
         self.spans[batch.span.id] = batch.span
+        learned = 0
+        for piece in self.periods.pieces(parsed):
+            if piece.times is not None and self.periods.by_event:
+                self.close(self.periods.due(piece.times[0]), int(piece.rows[0]) - learned)
+            if piece.times is not None:
+                self.periods.expire(piece.times[0])
+            self._learn(batch, piece)
+            learned += len(piece)
+            if not (self.periods.by_event or self.periods.by_clock):
+                self.close(self.periods.due(), int(piece.rows[-1]) + 1 - learned)
+        if rejected:
+            fit.reject(rejects_of(batch, reading, limits.REJECTS_KEPT - len(fit.rejects)), rejected)
         self.torn = False
         return len(parsed), rejected
 
-    def close(self, periods: list[Period]) -> None:
-        """Write the periodic snapshots of periods that are over."""
+    def close(self, periods: list[Period], rejected: int = 0) -> None:
+        """Write the snapshots of periods that are over. So many were `rejected` in this batch."""
         for period in periods:
+            period.closed = period.own = True
+            self.fit.tally.periods += 1
             if folder := self._handling.folder:
                 snapshot = snapshot_of(self.finished(), [period])
-                folder.save_periodic(
-                    self.name, self.periods.name(period), snapshot, self._handling.keep
-                )
+                snapshot.header.tally.rejected += rejected
+                snapshot.header.rejects = []  # the checkpoints keep them, once
+                name = period_name(self.fit.setup, period.end)
+                folder.save_periodic(self.name, name, snapshot, self._handling.keep)
             self.fit.periods.remove(period)
             self.unsaved = True
 

@@ -13,9 +13,9 @@ from streamfit.errors import DamagedSnapshotError, SnapshotError, UsageError
 from streamfit.estimator import Estimator
 from streamfit.keyed import Keyed
 from streamfit.records.keys import KeyIndex
-from streamfit.records.times import parse_span
 from streamfit.result import Fit, Models, Period
 from streamfit.snapshots.header import Header, Setup, StoredModel, StoredPeriod
+from streamfit.snapshots.history import bound_scalar
 from streamfit.snapshots.snapshot import Snapshot
 from streamfit.spec import Spec
 
@@ -40,12 +40,17 @@ def snapshot_of(saved: Saveable, periods: Sequence[Period] | None = None) -> Sna
     models, stored_periods = _store(fit.models, "", columns, with_labels=True), []
     for number, period in enumerate(fit.periods if periods is None else periods):
         prefix = f"period{number or ''}_"
-        timed = parse_span(fit.setup.every or 0, "--every")[1]
         for name, bound in (("start", period.start), ("end", period.end)):
-            value = pa.scalar(round(bound * 1e3), pa.timestamp("ms")) if timed else int(bound)
-            columns.put(prefix + name, pa.repeat(value, len(fit.index)))
+            columns.put(prefix + name, pa.repeat(bound_scalar(fit.setup, bound), len(fit.index)))
         stored = _store(period.models, prefix, columns, with_labels=False)
-        stored_periods.append(StoredPeriod(period.start, period.end, period.records, stored))
+        panes = [
+            columns.put(f"{prefix}panes{i or ''}", kept.column(len(fit.index)))
+            for i, kept in enumerate(period.panes.values())
+        ]
+        marks = period.closed, period.own
+        stored_periods.append(
+            StoredPeriod(period.start, period.end, period.records, stored, *marks, panes)
+        )
     expires = fit.setup.expire is not None
     header = Header(
         holds="fit" if saved is fit else "keyed" if isinstance(saved, Keyed) else "estimator",
@@ -90,7 +95,10 @@ def fit_of(snapshot: Snapshot) -> Fit:
         fit.models = {model.spec: _restore(model, snapshot, fit) for model in header.models}
         for period in header.periods:
             models = {model.spec: _restore(model, snapshot, fit) for model in period.models}
-            fit.periods.append(Period(period.start, period.end, models, period.records))
+            marks = period.closed, period.own
+            fit.periods.append(Period(period.start, period.end, models, period.records, *marks))
+            for panes, column in zip(fit.periods[-1].panes.values(), period.panes, strict=False):
+                panes.restore(snapshot.table[column].combine_chunks())
         if header.last_seen:
             fit.last_seen[:] = snapshot.table[header.last_seen].to_numpy()
     except UsageError as error:

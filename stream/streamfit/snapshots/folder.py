@@ -26,8 +26,10 @@ class StateFolder:
     def __init__(self, location: storage.Location) -> None:
         self.location = str(location).rstrip("/") or "/"
 
-    def shards(self) -> list[str]:
-        return storage.names(f"{self.location}/checkpoints")
+    def shards(self, *also_in: str) -> list[str]:
+        """Those that have a checkpoint, or files in another part of the folder."""
+        parts = (storage.names(f"{self.location}/{part}") for part in ("checkpoints", *also_in))
+        return sorted({shard for shards in parts for shard in shards})
 
     def newest(self, shard: str) -> Snapshot | None:
         """A shard's newest checkpoint that is whole."""

@@ -30,6 +30,7 @@ class Tally(Struct, kw_only=True):
     rejected: int = 0
     late: int = 0  # records that came after their period had closed
     expired: int = 0  # keys
+    periods: int = 0  # that have closed
     earliest: float | None = None  # event times
     latest: float | None = None
     approximate: bool = False  # whether it has been through a merge that is not exact
@@ -40,6 +41,7 @@ class Tally(Struct, kw_only=True):
         self.rejected += other.rejected
         self.late += other.late
         self.expired += other.expired
+        self.periods += other.periods
         self.approximate |= other.approximate
         self.objectives = ()
         if other.earliest is not None and other.latest is not None:
@@ -63,6 +65,9 @@ class StoredPeriod(Struct):
     end: float
     records: int
     models: list[StoredModel]
+    closed: bool = False
+    own: bool = False  # whether the snapshot stands for this period
+    panes: list[str] = []  # their columns, in the order of `Panes.of`
 
 
 class Header(Struct, kw_only=True):

@@ -11,6 +11,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streamfit.arrays import Ints
 from streamfit.errors import DamagedSnapshotError, SnapshotError
 from streamfit.snapshots import storage
 from streamfit.snapshots.header import FORMAT_VERSION, Header, StoredModel
@@ -37,6 +38,10 @@ class Snapshot:
     def params(self, model: StoredModel) -> dict[str, pa.ChunkedArray]:
         """One model's `n`, `missing` and parameters, by key."""
         return {name: self.table[column] for name, column in model.columns.items()}
+
+    def take(self, rows: Ints) -> Self:
+        """The same snapshot with only some of its keys."""
+        return type(self)(self.header, self.table.take(rows))
 
     def to_bytes(self) -> memoryview:
         sink = pa.BufferOutputStream()

@@ -37,6 +37,17 @@ def key_order(snapshot: Snapshot, key: Sequence[Any] = ()) -> Ints:
     return order
 
 
+def rows_of(snapshot: Snapshot, keys: Sequence[Sequence[str]]) -> Ints:
+    """The row of each of a few whole keys, given as text; -1 for one that is absent."""
+    rows = []
+    for key in keys:
+        found = np.ones(len(snapshot.table), bool)
+        for column, text in zip(snapshot.key_columns, key, strict=True):
+            found &= np.asarray(pc.equal(column, text))
+        rows.append(found.argmax() if found.any() else -1)
+    return np.array(rows, np.int64)
+
+
 def entries(
     snapshot: Snapshot, rows: Ints, models: Sequence[StoredModel] | None = None
 ) -> Iterator[dict[str, Any]]:

@@ -1,0 +1,1 @@
+"""What has moved between two periods, and whether it is more than noise."""

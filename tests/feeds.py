@@ -1,0 +1,52 @@
+"""Sources and series for the tests of history and drift."""
+
+import numpy as np
+import pyarrow as pa
+
+import streamfit as sf
+from streamfit.run.source import Batch, Source, Span
+
+
+class CrashError(Exception):
+    """Ends a run with no last checkpoint."""
+
+
+class Feed(Source):
+    """Tables by shard, in batches of a chosen size. It crashes on reaching row `crash_at`."""
+
+    name = "feed"
+
+    def __init__(self, size=10**9, crash_at=None, **shards):
+        self.size, self.crash_at = size, crash_at
+        self.tables = {shard: pa.table(table) for shard, table in shards.items()}
+
+    def sample(self):
+        yield next(iter(self.tables.values()))
+
+    def read(self, fields, shards):
+        for shard, table in self.tables.items():
+            counted = shards.claim(shard).get(shard)
+            for start in range(counted.end if counted else 0, len(table), self.size):
+                if self.crash_at is not None and start >= self.crash_at:
+                    raise CrashError
+                part = table.slice(start, self.size).select(list(fields))
+                span = Span(shard, shard, 0, start + len(part))
+                yield Batch(shard, part, span, lambda rows, at=start: list(map(str, rows + at)))
+
+
+def two_periods(case, folder, later=None, count=600, **options):
+    """A state folder with two closed periods of a case's records. Returns the model's spec."""
+    rng = np.random.default_rng(0)
+    first, second = case.draw(rng, count), case.draw(rng, count)
+    records = np.concatenate([first, later(second) if later else second])
+    model = case.make()
+    if isinstance(records[0], dict):
+        table = pa.Table.from_pylist(list(records))
+    else:
+        columns = records.reshape(len(records), -1).T
+        names = model.fields or [f"x{i}" for i in range(len(columns))]
+        table = pa.table([column.tolist() for column in columns], list(names))
+    model = model if model.fields else model.reading(*table.column_names)
+    table = table.append_column("t", pa.array(np.arange(len(table))))
+    fit = sf.fit(Feed(only=table), model, time="t", every=count, state=folder, **options)
+    return next(iter(fit))
