@@ -34,19 +34,13 @@ class Feed(Source):
                 yield Batch(shard, part, span, lambda rows, at=start: list(map(str, rows + at)))
 
 
-def two_periods(case, folder, later=None, count=600, **options):
-    """A state folder with two closed periods of a case's records. Returns the model's spec."""
+def two_periods(case, folder, later=None, count=600):
+    """Make a state folder with two closed periods of a case's records."""
     rng = np.random.default_rng(0)
     first, second = case.draw(rng, count), case.draw(rng, count)
     records = np.concatenate([first, later(second) if later else second])
     model = case.make()
-    if isinstance(records[0], dict):
-        table = pa.Table.from_pylist(list(records))
-    else:
-        columns = records.reshape(len(records), -1).T
-        names = model.fields or [f"x{i}" for i in range(len(columns))]
-        table = pa.table([column.tolist() for column in columns], list(names))
-    model = model if model.fields else model.reading(*table.column_names)
-    table = table.append_column("t", pa.array(np.arange(len(table))))
-    fit = sf.fit(Feed(only=table), model, time="t", every=count, state=folder, **options)
-    return next(iter(fit))
+    columns = records.reshape(len(records), -1).T.tolist()
+    model = model if model.fields else model.reading(*(f"x{i}" for i in range(len(columns))))
+    table = pa.table(columns, list(model.fields))
+    sf.fit(Feed(only=table), model, every=count, state=folder)

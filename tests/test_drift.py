@@ -93,23 +93,21 @@ def test_the_jackknife_of_a_mean_is_the_variance_of_the_pane_means(tmp_path):
 
 
 def changed(records):
-    """Numbers move or flip, and the commonest label takes over half of the records."""
-    if isinstance(records[0], dict):
-        return [records[i % 2 * i] for i in range(len(records))]
+    """Numbers move, or else one record takes the place of half of them."""
     if records.dtype.kind == "f":
         return records + 3 * records.std(axis=0)
-    records[::2] = records.max() if records.dtype.kind == "i" else records[0]
+    records[::2] = max(records[:50].tolist(), key=records[:50].tolist().count)
     return records
 
 
 @each()
 def test_every_family_tells_change_from_noise(case, tmp_path):
-    two_periods(case, tmp_path / "same")
-    two_periods(case, tmp_path / "changed", changed)
+    count = 3000 if case.name == "markov-3" else 600  # it has 729 contexts
+    two_periods(case, tmp_path / "same", count=count)
+    two_periods(case, tmp_path / "changed", changed, count)
     (same,), (moved,) = (sf.diff(tmp_path / name).models for name in ("same", "changed"))
     assert (same["verdict"], moved["verdict"]) == ("noise", "moved")
-    if hasattr(case.make(), "sample"):
-        assert 0 <= same["divergence"] < moved["divergence"] <= 1
+    assert 0 <= same["divergence"] < moved["divergence"] <= 1
 
 
 def test_transitions_move_while_the_shares_of_the_labels_stay(tmp_path):
