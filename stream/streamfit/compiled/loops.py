@@ -5,14 +5,17 @@ A loop that needs Python's help returns where it stopped and the room it wants, 
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from streamfit.arrays import Codes, Floats, Ints, Mask
 from streamfit.compiled.jit import helper, kernel
-from streamfit.compiled.memory import segment
+from streamfit.compiled.memory import prefetch, segment
 from streamfit.families.family import DIGEST, Family, copy, has_gap
 
 DONE, REFRESH = 0, -2  # besides DIGEST, the answers that are not a length
+_AHEAD, _ROW_END = 16, 5  # records to look ahead; where a short row ends, maybe on another line
 SURPRISE, LOG_TAIL, BLAME, COMPONENT = 0, 1, 2, 3  # the scores of a record
 
 
@@ -24,6 +27,17 @@ class Rows(NamedTuple):
     starts: Ints
     sizes: Ints
     missing: Ints  # for each row, how many records had a missing value
+
+
+@helper(checked=False)
+def _entry(values: Any, i: int) -> Any:
+    """Entry `i`, or else the last. An unsigned index needs no test for counting from the end."""
+    return values[np.uint64(min(i, len(values) - 1))]
+
+
+@helper(checked=False)
+def _slot(slots: Codes, i: int) -> Any:
+    return np.uint32(_entry(slots, i))
 
 
 @helper()
@@ -46,7 +60,7 @@ def _make_room(family: Family, rows: Rows, slot: int, room: int) -> bool:
     return True
 
 
-@helper()
+@helper(checked=False)
 def add_record(family: Family, rows: Rows, slot: int, x: Floats, weight: float) -> int:
     """Learn a valid record and return DONE, or change nothing and return the room wanted."""
     gap = has_gap(x)
@@ -67,9 +81,12 @@ def add_record(family: Family, rows: Rows, slot: int, x: Floats, weight: float) 
 def add(
     family: Family, rows: Rows, slots: Codes, records: Floats, weights: Floats, first: int
 ) -> tuple[int, int]:
-    count, columns = records.shape
+    count, columns = len(records), family.columns_in(records)
     for i in range(first, count):
-        slot, weight = slots[min(i, len(slots) - 1)], weights[min(i, len(weights) - 1)]
+        slot, weight = _slot(slots, i), _entry(weights, i)
+        coming = rows.starts[_slot(slots, i + _AHEAD)]
+        prefetch(rows.heap, coming)
+        prefetch(rows.heap, coming + _ROW_END)
         room = add_record(family, rows, slot, segment(records, i * columns, columns), weight)
         if room != DONE:
             return i, room
@@ -91,7 +108,7 @@ def score_and_add(
     """`add`, scoring each record first. `scored[0]` counts the records that have their scores."""
     count, columns = records.shape
     for i in range(first, count):
-        slot, weight = slots[min(i, len(slots) - 1)], weights[min(i, len(weights) - 1)]
+        slot, weight = _slot(slots, i), _entry(weights, i)
         x = segment(records, i * columns, columns)
         if i == scored[0]:
             row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
@@ -150,7 +167,7 @@ def relabel(family: Family, rows: Rows, count: int, codes: Codes) -> None:
 def logpdf(family: Family, rows: Rows, slots: Codes, records: Floats, out: Floats) -> None:
     count, columns = records.shape
     for i in range(count):
-        slot = slots[min(i, len(slots) - 1)]
+        slot = _slot(slots, i)
         row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
         x = segment(records, i * columns, columns)
         out[i] = family.logpdf(row, x)
@@ -161,7 +178,7 @@ def logpdf(family: Family, rows: Rows, slots: Codes, records: Floats, out: Float
 def surprise(family: Family, rows: Rows, slots: Codes, records: Floats, out: Floats) -> None:
     count, columns = records.shape
     for i in range(count):
-        slot = slots[min(i, len(slots) - 1)]
+        slot = _slot(slots, i)
         row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
         x = segment(records, i * columns, columns)
         out[i] = family.surprise(row, x)

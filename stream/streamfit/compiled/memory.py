@@ -7,7 +7,9 @@ import ctypes
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 from numba.np.arrayobj import np_cfarray
 
@@ -30,6 +32,20 @@ def peek(address: int, number_type: Any) -> Any:
     """The number stored at an address, aligned or not."""
     stored = ctypes.string_at(int(address), np.dtype(number_type).itemsize)
     return np.frombuffer(stored, number_type)[0]
+
+
+def prefetch(array: Floats, index: int) -> None:
+    """Start to bring an element into the processor's cache."""
+
+
+def _prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+    hints = [cgutils.int32_t(hint) for hint in (1, 3, 1)]  # for writing, every level, data
+    function_type = ir.FunctionType(ir.VoidType(), [address.type, *(hint.type for hint in hints)])
+    function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+    builder.call(function, [address, *hints])
+    return context.get_dummy_value()
 
 
 def _scratch(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
@@ -60,4 +76,5 @@ def replace_calls(function: Any, signature_of: Any, build: Any) -> None:
 
 replace_calls(scratch, lambda size: _FLOATS(types.intp), _scratch)
 replace_calls(segment, lambda array, start, size: _FLOATS(array, types.intp, types.intp), _segment)
+replace_calls(prefetch, lambda array, index: types.void(array, types.intp), _prefetch)
 replace_calls(peek, lambda address, kind: kind.instance_type(types.intp, kind), _peek)

@@ -48,6 +48,10 @@ class Family(Compilable):
         """The length of an empty row."""
         raise NotImplementedError
 
+    def columns_in(self, records: Floats) -> int:
+        """The length of a record. A family that returns a constant gets tighter loops."""
+        return int(records.shape[1])
+
     def accepts(self, x: Floats) -> bool:
         """Whether a record, which holds no infinity, lies in the `domain`."""
         return True

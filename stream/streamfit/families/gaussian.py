@@ -19,7 +19,7 @@ from streamfit.families.special import LOG_2PI, log_student, log_student_tail
 # mean so keep their digits even for data such as 1e15 + small. SCATTER is Σ w (x − mean)².
 ORIGIN, OFFSET, SCATTER, MIN, MAX = 1, 2, 3, 4, 5
 WIDTH = 6
-_BLOCK = 1024  # records: few enough that the second pass finds them in the fastest cache
+_BLOCK = 1024  # records: few enough that a second pass finds them in the fastest cache
 
 
 class GaussianFamily(Family):
@@ -32,6 +32,9 @@ class GaussianFamily(Family):
 
     def width(self) -> int:
         return WIDTH
+
+    def columns_in(self, records: Floats) -> int:
+        return 1
 
     def add(self, row: Floats, x: Floats, weight: float) -> None:
         _absorb(row, weight, x[0], 0.0, 0.0, x[0], x[0])
@@ -101,7 +104,7 @@ def move_mean(origin: float, offset: float, step: float) -> tuple[float, float]:
     return moved, offset - (moved - origin)
 
 
-@helper()
+@helper(checked=False)
 def _absorb(
     row: Floats,
     weight: float,
@@ -120,7 +123,7 @@ def _absorb(
     row[WEIGHT] = before + weight
     row[ORIGIN], row[OFFSET] = move_mean(row[ORIGIN], row[OFFSET], step)
     row[SCATTER] += scatter + step * before * gap
-    row[MIN], row[MAX] = min(row[MIN], low), max(row[MAX], high)
+    row[MIN], row[MAX] = least(row[MIN], low), greatest(row[MAX], high)
 
 
 @helper()
@@ -130,35 +133,30 @@ def _point_mass(distance: float) -> float:
 
 
 @helper(simd=True)
-def _sums_about(block: Floats, centre: float) -> tuple[float, float]:
-    """Σ (x − centre) and Σ (x − centre)²."""
-    total = squares = 0.0
+def _sums_about(block: Floats, centre: float) -> tuple[float, float, float, float]:
+    """Σ (x − centre), Σ (x − centre)², the least and the greatest."""
+    total, squares, low, high = 0.0, 0.0, block[0], block[0]
     for i in range(len(block)):
         distance = minus(block[i], centre)
         total += distance
         squares += distance * distance
-    return total, squares
-
-
-@helper(simd=True)
-def _extremes(block: Floats) -> tuple[float, float]:
-    low = high = block[0]
-    for i in range(len(block)):
         low, high = least(low, block[i]), greatest(high, block[i])
-    return low, high
+    return total, squares, low, high
 
 
 @kernel()
 def _summarise(values: Floats, row: Floats) -> bool:
-    """The corrected two-pass moments of each block. False if a value is not finite."""
+    """Each block's moments, about an origin near its mean. False if a value is not finite."""
+    origin = values[0]
     for start in range(0, len(values), _BLOCK):
         count = min(_BLOCK, len(values) - start)
         block = segment(values, start, count)
-        origin = block[0] + _sums_about(block, block[0])[0] / count
-        total, squares = _sums_about(block, origin)
+        total, squares, low, high = _sums_about(block, origin)
+        if total * total / count > squares / 2:  # the subtraction below would lose digits
+            origin = block[0] + _sums_about(block, block[0])[0] / count
+            total, squares, low, high = _sums_about(block, origin)
         if not math.isfinite(squares):
             return False
-        low, high = _extremes(block)
         scatter = max(squares - total * total / count, 0.0)
         _absorb(row, float(count), origin, total / count, scatter, low, high)
     return True

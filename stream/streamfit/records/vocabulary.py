@@ -146,7 +146,7 @@ class Vocabulary(Sequence[str]):
         self._text = grown(self._text, max(text_wanted, 64))[:_MOST_TEXT]
         self._views = grown(self._views, max(2 * len(self) + 2, 32))[: 2 * self._limit]
         # A small table can afford to be sparse, which saves mispredicted second probes.
-        sparseness = 8 if len(self._views) < 1 << 16 else 2
+        sparseness = 8 if len(self._views) < 1 << 12 else 2
         if len(self._table) < sparseness * len(self._views) // 2:
             known = self.array()
             self._table = np.zeros(1 << (sparseness * len(self._views) // 2).bit_length(), np.int32)
