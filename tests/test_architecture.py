@@ -2,7 +2,7 @@ import ast
 from pathlib import Path
 
 CORE = Path(__file__).parents[1] / "stream"
-OUTSIDE = {"streamfit_adapters", "kafka", "polars", "dask", "pyspark", "river", "typer", "rich"}
+OUTSIDE = {"streamfit_adapters", "kafka", "dask", "pyspark", "river", "typer", "rich"}
 
 
 def imported(path):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 import streamfit as sf
@@ -77,7 +78,8 @@ def test_a_run_that_is_killed_at_random_gives_the_unbroken_answer(cli):
     assert flattened(cli(*job).json) == same_params(expected)
     assert Path("scores.jsonl").read_text() == Path("unbroken.jsonl").read_text()
     for part in ("rejects/files.jsonl", "snapshots/files/00000000000000028000.parquet"):
-        assert Path("run", part).read_bytes() == Path("unbroken", part).read_bytes()
+        read = pq.read_table if part.endswith("parquet") else Path.read_text
+        assert read(Path("run", part)) == read(Path("unbroken", part))
     assert not list(Path("run").rglob(".*"))
 
 

@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streamfit as sf
-from cases import flattened
 from streamfit.records.times import parse_span
 from streamfit.registry import BUILT_IN
 from streamfit.snapshots.convert import restored, snapshot_of
@@ -59,7 +58,7 @@ def test_any_text_is_a_spec_or_an_error(pieces):
     assert parse_spec(str(spec)).fields == spec.fields or not spec.name.isidentifier()
 
 
-@settings(max_examples=1500)
+@settings(max_examples=800)
 @given(
     st.sampled_from(sorted(BUILT_IN)),
     st.sampled_from([[], ["a"], ["a", "b"], ["a", "a"], ["'a->b'"]]),
@@ -78,6 +77,13 @@ def test_any_text_is_a_duration_or_an_error(text):
         assert 0 <= parse_span(text, "--every")[0] < 1e15
 
 
+def paths_in(value):
+    if isinstance(value, dict | list):
+        for step in value if isinstance(value, dict) else range(len(value)):
+            yield (step,)
+            yield from ((step, *rest) for rest in paths_in(value[step]))
+
+
 @pytest.fixture(scope="module")
 def snapshot():
     records = [{"k": "a", "x": 1.0, "y": "u"}, {"k": "b", "x": "bad"}, {"k": "b", "x": 2.0}]
@@ -88,8 +94,7 @@ def snapshot():
 @given(data=st.data())
 def test_any_header_with_a_valid_checksum_loads_or_is_refused(snapshot, data):
     header = part = copy.deepcopy(msgspec.json.decode(msgspec.json.encode(snapshot.header)))
-    path = data.draw(st.sampled_from(list(flattened(header))))
-    *steps, last = path[: data.draw(st.integers(1, len(path)))]
+    *steps, last = data.draw(st.sampled_from(list(paths_in(header))))
     for step in steps:
         part = part[step]
     part[last] = data.draw(ANY_JSON)

@@ -16,7 +16,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-from numba import config
+from numba import config, types
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.registry import CPUDispatcher
 
@@ -71,7 +71,7 @@ def _announce() -> None:
 def _family_modules(numba_types: Any) -> Iterator[str]:
     """The modules that define the families among some argument types, however deeply nested."""
     for numba_type in numba_types:
-        numba_type = getattr(numba_type, "dtype", numba_type)  # look through pointers
+        numba_type = numba_type.dtype if isinstance(numba_type, types.CPointer) else numba_type
         if owner := getattr(getattr(numba_type, "instance_class", None), "owner", None):
             yield from (base.__module__ for base in owner.__mro__[:-1])
         yield from _family_modules(getattr(numba_type, "types", ()))
