@@ -14,6 +14,7 @@ from streamfit.arrays import Codes, Floats
 from streamfit.compiled import loops
 from streamfit.errors import BadRecordError, LimitError, MismatchError, UsageError
 from streamfit.families.family import WEIGHT, Family
+from streamfit.handover import Exportable
 from streamfit.records.inputs import as_column, as_columns, is_one_record
 from streamfit.records.kinds import Kind
 from streamfit.records.reading import Reading, assemble
@@ -40,7 +41,7 @@ class Param(Generic[Value]):
         return value
 
 
-class Estimator:
+class Estimator(Exportable):
     """A model that learns from a stream, and merges with others of its kind.
 
     It is one row of a `State`. Inside `Keyed` the state has a row for every key, and the estimator
@@ -172,6 +173,19 @@ class Estimator:
         from streamfit.run.api import adapter
 
         return adapter("plot")(self, ax)
+
+    @shortcut
+    def log_tail(self, x: Any) -> Any:
+        """The log of the predictive chance of a record at least this extreme, as in `--scores`."""
+        if (value := self._state.one("log_tail", self._slot, x)) is not False:
+            return value
+        return self._live_score(loops.LOG_TAIL, x)
+
+    def live_component(self, x: Any) -> Any:
+        """The likeliest component or hidden state by the running fit, as in `--scores`; or -1."""
+        if (value := self._state.one("component", self._slot, x)) is not False:
+            return int(value)
+        return _native(np.nan_to_num(self._live_score(loops.COMPONENT, x), nan=-1).astype(int))
 
     def __repr__(self) -> str:
         from streamfit.text import short
@@ -315,6 +329,17 @@ class Estimator:
         reading.raise_if_bad()
         scores = score(records) if reader is self else np.full(len(records), np.nan)
         return _native(scores[0]) if single else scores
+
+    def _live_score(self, which: int, x: Any) -> Any:
+        """One of the scores that a run gives, from the row as it learns: no fit is made for it."""
+        from streamfit.run.scores import score_records
+
+        state, slots = self._state, self._slots()
+        if state.family.is_sequence:  # scoring moves it on
+            state, slots = state.take(slots), np.zeros(1, np.int32)
+        return self._score(
+            x, lambda many: score_records(state, slots, many, UNIT_WEIGHT, False)[which]
+        )
 
     def _field_names(self) -> Sequence[str]:
         count = len(self._state.family.kinds)

@@ -11,6 +11,7 @@ from streamfit.arrays import Codes, Floats
 from streamfit.compiled import loops
 from streamfit.errors import BadRecordError, MismatchError, UsageError
 from streamfit.estimator import Estimator, listed
+from streamfit.handover import Tabular
 from streamfit.records.inputs import as_column, as_columns, is_scalar
 from streamfit.records.keys import KeyIndex
 from streamfit.records.reading import Reading
@@ -21,7 +22,7 @@ Model = TypeVar("Model", bound=Estimator)
 UNNAMED = "key"
 
 
-class Keyed(Mapping[Any, Model], Generic[Model]):
+class Keyed(Tabular, Mapping[Any, Model], Generic[Model]):
     """A mapping from keys to estimators, whose statistics lie together in arrays.
 
     `by` names the key's fields. A compound key is a tuple.

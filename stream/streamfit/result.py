@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
 from streamfit import limits
 from streamfit.arrays import Floats, Ints, grown
 from streamfit.errors import MismatchError, unknown
 from streamfit.estimator import Estimator
+from streamfit.handover import Tabular
 from streamfit.keyed import Keyed, check_same_key
 from streamfit.panes import Panes, Subject
 from streamfit.records.keys import KeyIndex
@@ -39,7 +42,7 @@ class Period:
         self.panes = Panes.of(self.models)
 
 
-class Fit(Mapping[str, Any]):
+class Fit(Tabular, Mapping[str, Any]):
     """A mapping from model specs to estimators, which are `Keyed` if the run had a key."""
 
     def __init__(self, models: Mapping[str, Estimator], by: Sequence[str], setup: Setup) -> None:
@@ -106,6 +109,19 @@ class Fit(Mapping[str, Any]):
         from streamfit.snapshots.summary import document
 
         return document(snapshot_of(self))
+
+    def table(self) -> pa.Table:
+        """A row for each key: its fields and every model's parameters, named as in a snapshot."""
+        from streamfit.snapshots.convert import snapshot_of
+
+        snapshot = snapshot_of(self, periods=())
+        params = [name for model in snapshot.header.models for name in model.columns.values()]
+        return snapshot.table.select([*self.by, *params])
+
+    def copy(self) -> Self:
+        return deepcopy(self)
+
+    __copy__ = copy
 
     def reject(self, rejects: Sequence[Reject], count: int) -> None:
         """Count bad records, and keep as many of them as the limit allows."""

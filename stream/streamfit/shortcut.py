@@ -5,7 +5,7 @@ from types import MethodType
 from typing import Any, TypeVar, cast
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-SHORTCUTS = ("update", "logpdf", "surprise")
+SHORTCUTS = ("update", "logpdf", "surprise", "log_tail")
 
 
 def shortcut(method: Method) -> Method:

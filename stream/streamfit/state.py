@@ -202,7 +202,7 @@ class State:
     def one(
         self, operation: str, slot: int, x: Any, w: Any = 1.0, t: Any = None, sequence: Any = None
     ) -> Any:
-        """The result of `update`, `logpdf` or `surprise`; False if it must go as an array."""
+        """The result of `update` or of a score; False if it must go as an array."""
         builtin = self._builtins.get(operation) or self.builtin(operation, _decline)
         if builtin is None:
             return False

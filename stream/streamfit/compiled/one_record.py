@@ -18,7 +18,7 @@ from streamfit.arrays import Floats, Mask
 from streamfit.compiled import cpython
 from streamfit.compiled.cpython import dict_item, number, type_of
 from streamfit.compiled.jit import COMPILING, helper, kernel
-from streamfit.compiled.loops import DONE, Rows, add_record, is_valid
+from streamfit.compiled.loops import COMPONENT, DONE, LOG_TAIL, Rows, add_record, is_valid
 from streamfit.compiled.memory import peek, scratch, segment
 from streamfit.families.family import Family
 from streamfit.records.kinds import Kind
@@ -79,7 +79,7 @@ class Context:
     def builtin(
         self, operation: Builtin, fallback: Builtin, slot: int = _FROM_CALL, slot_of_key: Any = None
     ) -> Builtin:
-        """`update`, `logpdf` or `surprise`, for one slot or for the one that each call gives."""
+        """`update` or one of the scores, for one slot or for the one that each call gives."""
         if not COMPILING:
             return fallback
         keys = 0 if slot_of_key is None else id(slot_of_key)
@@ -124,6 +124,29 @@ def surprise(bound: Any, arguments: Any, count: int, keywords: int) -> Any:
     return cpython.new_float(
         family.surprise(segment(rows.heap, rows.starts[slot], rows.sizes[slot]), x)
     )
+
+
+def log_tail(bound: Any, arguments: Any, count: int, keywords: int) -> Any:
+    """log_tail(x): the log of the predictive chance of a record at least this extreme."""
+    return _live_score(bound, arguments, count, keywords, LOG_TAIL)
+
+
+def component(bound: Any, arguments: Any, count: int, keywords: int) -> Any:
+    """component(x): the number of the likeliest component or hidden state, or -1."""
+    return _live_score(bound, arguments, count, keywords, COMPONENT)
+
+
+@helper(checked=False)
+def _live_score(bound: Any, arguments: Any, count: int, keywords: int, which: int) -> Any:
+    family, rows, layout = _context(bound)
+    x = scratch(len(layout.is_label) + layout.is_sequence + layout.is_timed)
+    slot, _ = _read(cpython.address_of(bound), rows, layout, arguments, count, keywords, x)
+    if slot >= 0 and is_valid(family, x):
+        row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
+        if not family.is_stale(row):
+            score = family.log_tail(row, x) if which == LOG_TAIL else family.component(row, x)
+            return cpython.new_float(float(score))
+    return _pass_on(bound, arguments, count, keywords)
 
 
 @helper()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,11 +12,12 @@ from streamfit.compiled.memory import segment
 from streamfit.compiled.vector import greatest, least, minus
 from streamfit.estimator import Estimator, Param, Seed
 from streamfit.families.family import WEIGHT, Family, Names
-from streamfit.families.priors import central_interval, checked_prior
+from streamfit.families.priors import central_interval, checked_moments, checked_prior
 from streamfit.families.special import LOG_2PI, log_student, log_student_tail
 
 # The mean is ORIGIN + OFFSET, where OFFSET holds what ORIGIN is too coarse for. Distances from the
 # mean so keep their digits even for data such as 1e15 + small. SCATTER is Σ w (x − mean)².
+# MIN and MAX are infinite if some records are known only by their moments.
 ORIGIN, OFFSET, SCATTER, MIN, MAX = 1, 2, 3, 4, 5
 WIDTH = 6
 _BLOCK = 1024  # records: few enough that a second pass finds them in the fastest cache
@@ -91,8 +92,8 @@ class GaussianFamily(Family):
             "mean": mean * defined,
             "var": row[SCATTER] / n,
             "sample_var": np.where(n > 1, row[SCATTER] / (n - 1), np.nan),
-            "min": row[MIN] * defined,
-            "max": row[MAX] * defined,
+            "min": np.where(np.isinf(row[MIN]), np.nan, row[MIN] * defined),
+            "max": np.where(np.isinf(row[MAX]), np.nan, row[MAX] * defined),
         } | ({"posterior_mean": mean + shift} if self.prior_weight else {})
 
 
@@ -196,6 +197,15 @@ class Gaussian(Estimator):
 
             return MultivariateGaussian.from_spec(fields, options)
         return super().from_spec(fields, options)
+
+    @classmethod
+    def from_moments(cls, n: float, mean: float, var: float = math.nan) -> Self:
+        """As if it had learned `n` records; `var` divides by n. The extremes stay undefined."""
+        means, covs = checked_moments(n, [mean], [[var]])
+        model = cls()
+        if n:
+            model._state[0] = np.array([n, means[0], 0, n * covs[0, 0], -math.inf, math.inf])
+        return model
 
     @property
     def std(self) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from streamfit.errors import UsageError
 from streamfit.estimator import Estimator, Param, Seed
 from streamfit.families.family import WEIGHT, Family, Names, copy
 from streamfit.families.gaussian import move_mean
-from streamfit.families.priors import central_interval, checked_prior
+from streamfit.families.priors import central_interval, checked_moments, checked_prior
 from streamfit.families.special import LOG_2PI, log_student, log_student_tail
 from streamfit.families.triangles import cholesky, square, triangle, whitened_square
 from streamfit.records.kinds import Kind
@@ -224,6 +224,18 @@ class MultivariateGaussian(Estimator):
             scatter = checked_prior(prior[3], (d, d), form, signed=True)
             row[ORIGIN + 2 * d :] = scatter[np.tril_indices(d)]
         return MultivariateFamily(d, row, freedom)
+
+    @classmethod
+    def from_moments(cls, n: float, mean: Any, cov: Any) -> Self:
+        """As if it had learned `n` records; `cov` divides by n, and is NaN where unknown."""
+        mean, cov = checked_moments(n, mean, cov)
+        model, d = cls(), len(mean)
+        model._shape(d, None)
+        if n:
+            row, scatter = model._state[0], ORIGIN + 2 * d
+            row[WEIGHT], row[ORIGIN : ORIGIN + d] = n, mean
+            row[scatter : scatter + triangle(d)] = n * cov[np.tril_indices(d)]
+        return model
 
     @property
     def log_likelihood(self) -> float:

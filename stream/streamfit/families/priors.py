@@ -23,6 +23,21 @@ def checked_prior(prior: Any, shape: tuple[int, ...], form: str, signed: bool = 
     return numbers
 
 
+def checked_moments(n: float, mean: Any, cov: Any) -> tuple[Floats, Floats]:
+    """The mean [d] and covariance [d, d] of `n` records. NaN is a covariance that is not known."""
+    try:
+        mean, cov = np.array(mean, float), np.array(cov, float)
+        valid = 0 <= n < np.inf and len(mean) and cov.shape == mean.shape * 2 == (len(mean),) * 2
+    except (TypeError, ValueError):
+        valid = False
+    if not valid or not np.isfinite(mean).all() or np.isinf(cov).any() or (np.diag(cov) < 0).any():
+        raise UsageError(
+            "moments are a count, a mean for each field and their covariances: all finite, "
+            "and no count or variance negative"
+        )
+    return mean, cov
+
+
 def checked_level(level: float) -> float:
     if not 0 < level < 1:
         raise UsageError(f"the level must lie between 0 and 1, such as 0.95, not {level}")

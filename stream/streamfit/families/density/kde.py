@@ -234,6 +234,12 @@ class KDE(Density):
             draws += directions[chosen] * rng.normal(size=(size, 1))
         return draws[:, 0] if cells.d == 1 else draws
 
+    def components(self) -> tuple[Floats, Floats, Floats]:
+        """The density as a mixture of Gaussians: weights [k], means [k, d] and covs [k, d, d]."""
+        cells, root = self._mixture()
+        shares = cells.weights / cells.weights.sum()
+        return shares, cells.means.copy(), cells.covariances() + root @ root.T
+
     def _mixture(self) -> tuple[Cells, Floats]:
         """The cells, and the Cholesky factor of the kernel that widens each."""
         family, row = self._family(len(self._state.family.kinds)), self._row()

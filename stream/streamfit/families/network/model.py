@@ -165,20 +165,25 @@ class BayesianNetwork(Estimator):
             columns[graph.nodes[node]] = column
         return pa.table(columns)
 
-    def to_bif(self, path: str | Path | None = None) -> str:
-        """The fitted network as BIF text, which is also written to `path` if that is given."""
+    def whole_tables(self, wanted_by: str) -> tuple[dict[str, list[str]], dict[str, Any]]:
+        """Each node's labels, and its chances as [row][label]; the last parent varies fastest."""
         graph, listing = self._network.graph, self._listing()
-        labels, chances = {}, {}
+        labels = {}
         for number, node in enumerate(graph.nodes):
             if not (codes := listing.labels(number)):
                 why = "is Gaussian" if node in graph.gaussian else "has shown none"
-                raise UsageError(f"BIF needs the labels of every node, and {node!r} {why}")
+                raise UsageError(f"{wanted_by} needs the labels of every node, and {node!r} {why}")
             labels[node] = [listing.text[code] for code in codes]
         if listing.tables.free_parameters() > limits.LISTED_CHANCES:
-            raise LimitError(f"a BIF file's tables hold at most {limits.LISTED_CHANCES:,} chances")
-        for number, node in enumerate(graph.nodes):
-            chances[node] = listing.whole_table(number).tolist()
-        text = bif.written(labels, graph.parents, chances)
+            raise LimitError(
+                f"tables for {wanted_by} hold at most {limits.LISTED_CHANCES:,} chances"
+            )
+        return labels, {node: listing.whole_table(i).tolist() for i, node in enumerate(graph.nodes)}
+
+    def to_bif(self, path: str | Path | None = None) -> str:
+        """The fitted network as BIF text, which is also written to `path` if that is given."""
+        labels, chances = self.whole_tables("BIF")
+        text = bif.written(labels, self._network.graph.parents, chances)
         if path is not None:
             Path(path).write_text(text, encoding="utf-8")
         return text
