@@ -52,8 +52,7 @@ class Estimator(Exportable):
     dimension: int | None = 1  # how many fields a record has; None if the first one decides
 
     def __init_subclass__(cls) -> None:
-        if "name" in vars(cls):
-            registry.defined[cls.name] = cls
+        registry.subclasses.append(cls)
 
     def __init__(self, **options: Any) -> None:
         """`options` are the subclass's own arguments, as JSON values or estimators."""

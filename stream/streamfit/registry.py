@@ -26,13 +26,15 @@ BUILT_IN = {
     "window": "forgetting.window",
 }
 
-# Every subclass of Estimator that gives itself a name adds itself.
-defined: dict[str, type["Estimator"]] = {}
+# Every subclass of Estimator adds itself. One that is sent to a worker gets its name only later.
+subclasses: list[type["Estimator"]] = []
 
 
 def estimator_class(name: str) -> type["Estimator"]:
-    if name not in defined and name in BUILT_IN:
+    """The latest class to have given itself this name."""
+    if name in BUILT_IN:
         import_module(f"streamfit.{BUILT_IN[name]}")
+    defined = {cls.name: cls for cls in subclasses if "name" in vars(cls)}
     if name not in defined:
         raise unknown("model", name, sorted({*BUILT_IN, *defined}))
     return defined[name]

@@ -49,8 +49,12 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
 
 def cache_for(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
-    """The cache of one signature; none if its source has no file, or no folder is writable."""
-    modules = {function.__module__, *_family_modules(argument_types)}
+    """The cache of one signature; none if its source is no module's, or no folder is writable."""
+    families = list(_families(argument_types))
+    if not all(family.Packed.is_lasting for family in families):
+        return NullCache()
+    modules = {base.__module__ for family in families for base in family.__mro__[:-1]}
+    modules.add(function.__module__)
     digest = hashlib.sha256(repr((argument_types, config.BOUNDSCHECK)).encode())
     try:
         for module in sorted(_with_imports(modules)):
@@ -68,13 +72,13 @@ def _announce() -> None:
     log.info("compiling kernels for this kind of job; later runs load them from the cache")
 
 
-def _family_modules(numba_types: Any) -> Iterator[str]:
-    """The modules that define the families among some argument types, however deeply nested."""
+def _families(numba_types: Any) -> Iterator[Any]:
+    """The classes of the families among some argument types, however deeply nested."""
     for numba_type in numba_types:
         numba_type = numba_type.dtype if isinstance(numba_type, types.CPointer) else numba_type
         if owner := getattr(getattr(numba_type, "instance_class", None), "owner", None):
-            yield from (base.__module__ for base in owner.__mro__[:-1])
-        yield from _family_modules(getattr(numba_type, "types", ()))
+            yield owner
+        yield from _families(getattr(numba_type, "types", ()))
 
 
 def _with_imports(modules: set[str]) -> set[str]:

@@ -6,9 +6,11 @@ create nor return an array. With NUMBA_DISABLE_JIT=1 the same source runs as pla
 """
 
 import dataclasses
+import sys
+import uuid
 from collections import namedtuple
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from types import FunctionType
 from typing import Any, ClassVar, Self, TypeVar, cast, dataclass_transform
 
@@ -22,6 +24,7 @@ from streamfit.compiled.linking import link_on_call, type_of
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 COMPILING: bool = not config.DISABLE_JIT
+_layouts: set[tuple[str, ...]] = set()  # the name and fields of each Compilable so far
 
 
 def compile_options(
@@ -87,12 +90,16 @@ class Compilable:
         dataclasses.dataclass(frozen=True, eq=False)(cls)
         names = [field.name for field in dataclasses.fields(cast(Any, cls))]
         names = names or ["filler"]  # numba cannot call a method of an empty tuple
-        cls.Packed = namedtuple(cls.__name__, names, module=cls.__module__)  # type: ignore[misc]
+        # numba tells named tuples apart by name and fields alone. So a class that may be defined
+        # again, as in a notebook, has a new name each time, and its kernels stay off the disk.
+        has_file = hasattr(sys.modules.get(cls.__module__), "__file__")
+        is_script = cls.__module__ in ("__main__", "__mp_main__")
+        is_lasting = has_file and not is_script and (cls.__name__, *names) not in _layouts
+        _layouts.add((cls.__name__, *names))
+        name = cls.__name__ if is_lasting else f"{cls.__name__}_{uuid.uuid4().hex}"
+        cls.Packed = namedtuple(name, names, module=cls.__module__)  # type: ignore[misc]
         cls.Packed.__qualname__ = f"{cls.__qualname__}.Packed"  # where pickle will look for it
-        cls.Packed.owner = cls
-        for name, member in vars(cls).items():
-            if isinstance(member, FunctionType) and not name.startswith("__"):
-                _expose(member)
+        cls.Packed.owner, cls.Packed.is_lasting = cls, is_lasting
 
     @cached_property
     def packed(self) -> Self:
@@ -103,6 +110,7 @@ class Compilable:
         return cast(Self, self.Packed(*(getattr(value, "packed", value) for value in values)))
 
 
+@cache
 def _expose(method: FunctionType) -> None:
     """Make a method a helper, and say that calling it on a packed object calls that helper."""
     helper()(method)
@@ -125,6 +133,7 @@ class _Methods(AttributeTemplate):  # type: ignore[misc]
         method: Any = getattr(getattr(packed.instance_class, "owner", None), name, None)
         if not isinstance(method, FunctionType):
             return None
+        _expose(method)  # only now, since a class sent to a worker gets its methods once it is made
         context = self.context
 
         class Call(AbstractTemplate):  # type: ignore[misc]

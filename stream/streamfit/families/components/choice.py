@@ -32,6 +32,8 @@ def family_option(family: FamilyOption) -> str | Estimator:
         family = family.name
     if not isinstance(family, str):
         raise UsageError(f"family must be an estimator or the name of one, not {family!r:.80}")
+    if family not in registry.BUILT_IN:  # a user's own, whose class must travel to the workers
+        return registry.estimator_class(family)()
     return _SAME_AS.get(family, family)
 
 
