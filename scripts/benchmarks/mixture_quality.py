@@ -93,7 +93,7 @@ def data_sets():
     units = np.logspace(-3, 4, 5)
     sets = {
         "1 field, k=4": (lambda: drawn(101, 250_000, 4, 1, 4), 4),
-        "2 fields, k=5, overlapping": (lambda: drawn(102, 250_000, 5, 2, 1.5), 5),
+        "2 fields, k=5, overlapping": (lambda: drawn(112, 250_000, 5, 2, 1.5), 5),
         "3 fields, k=4, 5,000 records": (lambda: drawn(103, 6250, 4, 3, 2), 4),
         "3 fields, k=4, heavy tails": (lambda: drawn(104, 125_000, 4, 3, 3, freedom=4), 4),
         "4 fields, k=16": (lambda: drawn(105, 125_000, 16, 4, 4), 16),

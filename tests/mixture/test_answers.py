@@ -5,6 +5,8 @@ import math
 import numpy as np
 import pytest
 from scipy import special, stats
+from sklearn.datasets import load_iris
+from sklearn.mixture import GaussianMixture
 
 import streamfit as sf
 from cases import clusters
@@ -54,12 +56,28 @@ def test_equal_values_get_the_floor_for_a_variance():
     assert_components(model, [2 / 3, 1 / 3], [5, 21], [1e-6 * spread**2, 2 / 3])
 
 
+@pytest.mark.parametrize("count", [300, 20_000])
+def test_rounded_readings_give_clusters_rather_than_spikes(count):
+    rng = np.random.default_rng(0)
+    model = fitted(np.round(rng.normal(rng.choice([0, 10], count))))
+    assert np.sort(model.means.ravel()) == pytest.approx([0, 10], abs=0.2)
+    assert model.covs.ravel() == pytest.approx([1 + 1 / 12] * 2, rel=4 / count**0.5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_iris_has_the_optimum_that_scikit_learn_finds(seed):
+    records = load_iris().data
+    peer = GaussianMixture(3, tol=1e-9, reg_covar=0, random_state=0).fit(records)
+    assert fitted(records, 3, seed=seed).bic == pytest.approx(peer.bic(records), abs=1e-3)
+
+
 def test_an_unused_component_stays_finite_and_is_reported():
     model = sf.Mixture.from_params([0.5, 0.5], means=[0, 1000], covs=[1, 1])
     model.update_many([-1, 0, 1] * 4)
     assert_components(model, [1, 0], [0, 1000], [2 / 3, 1])
     assert model.unused == [1]
     assert len(fitted([4, 4, 7], k=3).unused) == 1
+    assert fitted([7] * 3000).unused == [1]
 
 
 @pytest.mark.parametrize("repeats", [100, 5000])

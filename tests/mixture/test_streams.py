@@ -93,6 +93,13 @@ def test_live_scores_are_calibrated_and_name_the_cause():
     assert scores[[loops.BLAME, loops.COMPONENT], -2].tolist() == [1, 2]
 
 
+@pytest.mark.parametrize(("k", "d"), [(3, 1), (5, 2)])
+def test_tails_are_calibrated_where_components_overlap(k, d):
+    model = sf.Mixture(k).reading(*"xy"[:d])
+    tails = np.exp(live_scores(model, drawn(31, 20_000, k, d, apart=2))[loops.LOG_TAIL, 30:])
+    assert 0.007 < np.mean(tails < 0.01) < 0.014
+
+
 def test_a_key_takes_at_most_16_kilobytes():
     values, keyed = drawn(0, 20 * 20_000, 3, 1, 4), sf.Keyed(sf.Mixture(3))
     keyed.update_many(np.arange(len(values)) % 20, values)

@@ -11,7 +11,7 @@ from streamfit.compiled.jit import helper
 from streamfit.compiled.memory import scratch
 from streamfit.errors import UsageError
 from streamfit.families.components import normal
-from streamfit.families.components.normal import COVARIANCE, MEAN, part
+from streamfit.families.components.normal import COVARIANCE, FACTOR, MEAN, part
 from streamfit.families.components.protocol import (
     KNOWN,
     Components,
@@ -27,6 +27,7 @@ from streamfit.families.triangles import square, triangle
 
 LARGEST = 1e140  # whose square, summed over a stream, is still a float
 _SURE = 1e7  # the weight past which a Student t is a Gaussian
+_OVERLAPS = 24  # the k·d up to which tails allow for overlap, which matters most in few dimensions
 
 
 class GaussianComponents(Components):
@@ -147,31 +148,75 @@ def gaussian_components(d: int, diagonal: bool = False) -> GaussianComponents:
     return GaussianComponents(d, diagonal, MultivariateFamily(d, np.zeros(0), -1.0))
 
 
+@helper()
+def _inflation(row: Floats, freedom: float) -> float:
+    """The predictive's scale matrix over the fitted covariance."""
+    return float((min(row[WEIGHT], _SURE) + 1) / freedom)
+
+
 @helper(inline=False)
 def _student(row: Floats, x: Floats, d: int, diagonal: bool) -> tuple[float, float, int, float]:
     """As `distance`, under the Student t predictive of the reference prior; and its freedom."""
     squared, log_det, present = normal.distance(row, x, d)
-    weight = min(row[WEIGHT], _SURE)
-    freedom = max(weight - (1 if diagonal else d), 1.0)
-    inflation = (weight + 1) / freedom
+    freedom = max(min(row[WEIGHT], _SURE) - (1 if diagonal else d), 1.0)
+    inflation = _inflation(row, freedom)
     return squared / inflation, log_det + present * math.log(inflation), present, freedom
 
 
 @helper(inline=False)
 def _log_tail(params: Floats, log_weights: Floats, x: Floats, d: int, diagonal: bool) -> float:
-    """Σⱼ wⱼ P(wⱼ fⱼ(X) ≤ level) for X from component j, where level = maxⱼ wⱼ fⱼ(x)."""
+    """The chance that maxⱼ wⱼ fⱼ is as low as at x: of lying outside an ellipsoid around each mean.
+
+    It is the sum of each component's chance of lying outside its own, corrected for overlap.
+    """
     k, level, present = len(log_weights), -math.inf, 0
-    peaks, freedoms = scratch(k), scratch(k)
+    peaks, freedoms, tails = scratch(k), scratch(k), scratch(k)
     for j in range(k):
         squared, log_det, present, freedoms[j] = _student(row_of(params, j, k), x, d, diagonal)
         peaks[j] = log_weights[j] + log_student(0.0, freedoms[j], present) - log_det / 2
-        fall = (freedoms[j] + present) / 2 * math.log1p(squared / freedoms[j])
-        level = max(level, peaks[j] - fall)
+        level = max(level, peaks[j] - _fall(squared, freedoms[j], present))
     if present == 0:
         return math.nan
     for j in range(k):
-        fall, peaks[j] = peaks[j] - level, log_weights[j]
+        fall, tails[j] = peaks[j] - level, log_weights[j]
         if fall > 0:
             squared = freedoms[j] * math.expm1(min(2 * fall / (freedoms[j] + present), 600.0))
-            peaks[j] += log_student_tail(squared, freedoms[j], present)
-    return min(log_sum(peaks), 0.0)
+            tails[j] += log_student_tail(squared, freedoms[j], present)
+            if present == d and k * d <= _OVERLAPS:
+                tails[j] += _log_exposure(params, peaks, freedoms, j, squared, level, d)
+    return min(log_sum(tails), 0.0)
+
+
+@helper()
+def _fall(squared: float, freedom: float, present: int) -> float:
+    """How far a Student t's log-density lies below its peak."""
+    return (freedom + present) / 2 * math.log1p(squared / freedom)
+
+
+@helper(inline=False, checked=False)
+def _log_exposure(
+    params: Floats, peaks: Floats, freedoms: Floats, j: int, squared: float, level: float, d: int
+) -> float:
+    """The correction for component j, from the ends of the axes of its ellipsoid.
+
+    An end inside another ellipsoid is no tail. Past any other lie the tails of all components.
+    """
+    k, point, total = len(peaks), scratch(d), 0.0
+    row = row_of(params, j, k)
+    radius, factor = math.sqrt(squared * _inflation(row, freedoms[j])), part(row, d, FACTOR)
+    for end in range(2 * d):
+        axis, step = end // 2, radius if end % 2 else -radius
+        for i in range(d):
+            along = factor[triangle(i) + axis] if i >= axis else 0.0
+            point[i] = row[MEAN + i] + step * (1 / along if i == axis else along)
+        density = 1.0
+        for other in range(k):
+            if other != j and density:
+                theirs = row_of(params, other, k)
+                far = normal.distance(theirs, point, d)[0] / _inflation(theirs, freedoms[other])
+                above = peaks[other] - _fall(far, freedoms[other], d) - level
+                density = (
+                    0.0 if above > (1e-9 if other > j else -1e-9) else density + math.exp(above)
+                )
+        total += density
+    return math.log(max(total / (2 * d), 0.01))

@@ -13,12 +13,17 @@ _BLUR = 0.3  # of a record's weight, shared by all components, so that no label 
 
 
 def spread_of(records: Floats, d: int) -> Floats:
-    """The width of the range that each field's values occupy; about σ for a Gaussian.
+    return np.asarray(scales_of(records, d)[0])
 
-    It is the number of gaps between distinct values times their upper quartile, over 5, so neither
-    outliers, ties nor the space between clusters count. It is 0 for a field with no values.
+
+def scales_of(records: Floats, d: int) -> Floats:
+    """Each field's spread and grain, as [2, d], from the gaps between its distinct values.
+
+    The spread is the width of the range that the values occupy, about σ for a Gaussian: the number
+    of gaps times their upper quartile, over 5. So neither outliers, ties nor the space between
+    clusters count. The grain is the least gap. Both are 0 for a field with no values.
     """
-    spread = np.zeros(d)
+    spread, grain = scales = np.zeros((2, d))
     for i in range(d if len(records) else 0):
         values = np.sort(records[:, i])
         gaps = values[1:] - values[:-1]
@@ -26,10 +31,10 @@ def spread_of(records: Floats, d: int) -> Floats:
         if len(gaps):
             quartile = 3 * (len(gaps) - 1) // 4
             gaps.partition(quartile)
-            spread[i] = len(gaps) * gaps[quartile] / 5
+            spread[i], grain[i] = len(gaps) * gaps[quartile] / 5, gaps.min()
         elif not math.isnan(values[0]):
             spread[i] = min(abs(values[0]), 1.0) or 1.0
-    return spread
+    return scales
 
 
 def joint_spread(one: Floats, other: Floats) -> Floats:

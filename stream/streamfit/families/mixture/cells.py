@@ -13,12 +13,15 @@ from streamfit.arrays import Floats, Ints, Mask
 from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import scratch, segment
 from streamfit.families.components.gaussian import GaussianComponents
+from streamfit.families.components.normal import MEAN, PRECISION
 from streamfit.families.family import WEIGHT
+from streamfit.families.mixture.contents import COUNT, Contents
 from streamfit.families.multivariate import ORIGIN
 from streamfit.families.triangles import cholesky, square, triangle
 
 _MOST_SHELLS = 512  # of one cell
 _FRAMES = 61
+_BLUR = 0.2
 
 
 def joined(*parts: Floats) -> Floats:
@@ -49,18 +52,30 @@ def without(cells: Floats, absent: Mask) -> Floats:
     return cells
 
 
-def reduced(
-    components: GaussianComponents, cells: Floats, size: int, spread: Floats, record: float
-) -> Floats:
-    """At most `size` cells, from cells that lack the same fields. `record` is a typical weight."""
+def reduced(components: GaussianComponents, cells: Floats, size: int, contents: Contents) -> Floats:
+    """At most `size` cells, from cells that lack the same fields."""
     if len(cells) <= size:
         return cells
     lacking = np.isnan(cells)
     cells = np.where(lacking, 0.0, cells)
-    prior = np.maximum(0.1 * spread**2, 1e-300)
-    _reduce(components.packed, cells, size, prior, (components.d + 2) * record)
+    # The weight of one record; not far too little, as the mean would be after a long decay.
+    record = contents.header[WEIGHT] / np.clip(contents.header[COUNT], 1, 2**16)
+    prior, blur = np.maximum(0.1 * contents.spread**2, 1e-300), _blur(contents.params, components.d)
+    _reduce(components.packed, cells, size, np.array([prior, blur]), (components.d + 2) * record)
     cells[lacking] = np.nan
     return cells[cells[:, WEIGHT] > 0]
+
+
+def _blur(params: Floats, d: int) -> Floats:
+    """Variances that are small beside those of every main component of the last fit.
+
+    Finer detail is not worth cells. A sorted stream has plenty: each block is a thin slice.
+    """
+    if not params.size:
+        return np.zeros(d)
+    main = params[params[:, WEIGHT] >= 0.05 * params[:, WEIGHT].max()]
+    diagonal = MEAN + d + PRECISION * triangle(d) + np.cumsum(np.arange(1, d + 1)) - 1
+    return np.asarray(_BLUR / main[:, diagonal].max(axis=0))
 
 
 @kernel(allocates=True, checked=False)
@@ -95,8 +110,10 @@ def _reduce(
 def _volume(
     cell: Floats, other: Floats, part: float, diagonal: bool, prior: Floats, pseudocount: float
 ) -> float:
-    """w log det Σ, for a cell with `part` of another. Σ leans to the variances in `prior`."""
-    d, weight = len(prior), cell[WEIGHT] + part * other[WEIGHT]
+    """w log det Σ, for a cell with `part` of another. Σ leans to the variances in `prior[0]`,
+    and is blurred by those in `prior[1]`.
+    """
+    d, weight = prior.shape[1], cell[WEIGHT] + part * other[WEIGHT]
     covariance, factor, gaps = scratch(triangle(d)), scratch(triangle(d)), scratch(d)
     pull, inverse = cell[WEIGHT] * (part * other[WEIGHT] / weight), 1 / (weight + pseudocount)
     log_det = 0.0
@@ -106,7 +123,7 @@ def _volume(
         mine, theirs = segment(cell, at, i + 1), segment(other, at, i + 1)
         for j in range(i if diagonal else 0, i + 1):
             line[j] = (mine[j] + part * theirs[j] + pull * gaps[i] * gaps[j]) * inverse
-        line[i] += 1e-10 * line[i] + prior[i] * (pseudocount * inverse)
+        line[i] += 1e-10 * line[i] + prior[0, i] * (pseudocount * inverse) + prior[1, i]
         log_det += math.log(line[i]) if diagonal else 0.0
     return float(weight * (log_det if diagonal else cholesky(covariance, factor, d)))
 

@@ -3,7 +3,7 @@
 A row is a header and then sections, of which the header gives the ends:
 
 log_weights [k], params [k, .]   the mixture that scores records; once settled, the fitted one
-spread [d]                       each field's scale
+scales [2, d]                    each field's spread and grain
 labels                           for components of labels, a table of the codes that the row has had
 initial [k, .]                   parameters from which EM was told to start, if it was
 tracker [m, .], recent [m, .]    see tracker.py; in a frozen row, `recent` is the statistics
@@ -14,13 +14,14 @@ The rest is room for the block: HELD records, each followed by its weight. The w
 sections from `tracker` on, and LOG_LIKELIHOOD, are in units of UNIT, so that scaling is cheap.
 """
 
+import math
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from streamfit.arrays import Floats
-from streamfit.families.family import WEIGHT
+from streamfit.families.components.normal import FLOOR
 
 # After WEIGHT:
 UNIT = 1
@@ -33,7 +34,7 @@ BLOCKS = 7  # blocks digested
 LEVEL = 8  # the mean log-likelihood that the next block should have if nothing changes
 LOG_LIKELIHOOD = 9
 ENDS = 10
-LOG_WEIGHTS_END, PARAMS_END, SPREAD_END, LABELS_END = range(ENDS, ENDS + 4)
+LOG_WEIGHTS_END, PARAMS_END, SCALES_END, LABELS_END = range(ENDS, ENDS + 4)
 BLOCK_START = ENDS + 8
 HEADER = ENDS + 9
 
@@ -47,7 +48,7 @@ class Contents:
     header: Floats
     log_weights: Floats
     params: Floats
-    spread: Floats
+    scales: Floats
     labels: Floats
     initial: Floats
     tracker: Floats
@@ -56,10 +57,24 @@ class Contents:
     sample: Floats
     block: Floats
 
+    @property
+    def spread(self) -> Floats:
+        return np.asarray(self.scales[0])
+
+    def blunt_spread(self, count: float = math.inf) -> Floats:
+        """A spread whose floors leave nothing to gain from a spike.
+
+        One on a handful of `count` records, or on one value of a rounded field, has a high
+        likelihood and no meaning. At a deviation of 0.4 grains, a density is at most 1 / grain.
+        """
+        spread, grain = self.scales
+        least = np.maximum(2 * spread / count, 0.4 * grain)
+        return np.asarray(np.maximum(spread, least / math.sqrt(FLOOR)))
+
     def row(self, room: int = 0) -> Floats:
         """The row, with room for at least so many records in its block."""
         sections = [
-            *(self.header, self.log_weights, self.params, self.spread, self.labels, self.initial),
+            *(self.header, self.log_weights, self.params, self.scales, self.labels, self.initial),
             *(self.tracker, self.recent, self.cells, self.sample, self.block),
         ]
         end = HEADER
@@ -74,7 +89,7 @@ def contents_of(row: Floats, k: int, d: int, stats_width: int) -> Contents:
     """`stats_width` is 0 if it varies, and is then the width of the parameters."""
     ends = [HEADER, *np.maximum(row[ENDS:HEADER], HEADER).astype(np.int64).tolist()]
     ends.append(ends[-1] + int(row[HELD]) * (d + 1))
-    log_weights, params, spread, labels, initial, tracker, recent, cells, sample, block = [
+    log_weights, params, scales, labels, initial, tracker, recent, cells, sample, block = [
         row[start:end] for start, end in pairwise(ends)
     ]
     width = stats_width or len(params) // k or 1
@@ -82,7 +97,7 @@ def contents_of(row: Floats, k: int, d: int, stats_width: int) -> Contents:
         row[:HEADER].copy(),
         log_weights,
         params.reshape(k, -1),
-        spread if len(spread) else np.zeros(d),
+        scales.reshape(2, d) if len(scales) else np.zeros((2, d)),
         labels,
         initial.reshape(k, -1),
         tracker.reshape(-1, width),
@@ -96,8 +111,3 @@ def contents_of(row: Floats, k: int, d: int, stats_width: int) -> Contents:
 def generator(seed: int, contents: Contents) -> np.random.Generator:
     """Random numbers that follow from the place in the stream, never from batches or reads."""
     return np.random.default_rng(seed << 64 | int(contents.header[COUNT]))
-
-
-def typical_weight(contents: Contents) -> float:
-    """Of one record; never far too little, as the mean would be after a long decay."""
-    return float(contents.header[WEIGHT] / np.clip(contents.header[COUNT], 1, 2**16))

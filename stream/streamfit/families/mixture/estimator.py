@@ -100,7 +100,7 @@ class Mixture(Estimator):
             mixture.own_codes(
                 contents, np.array([model._state.labels.code(x) for x in labels], float)
             )
-        contents.params, contents.spread = params, mixture.components.spread_for(params)
+        contents.params, contents.spread[:] = params, mixture.components.spread_for(params)
         model._state[0] = mixture.starting_at(contents, frozen=False)
         return model
 

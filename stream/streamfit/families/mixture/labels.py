@@ -28,7 +28,7 @@ class LabelMixtureFamily(MixtureFamily):
             known[i] = x[i] if math.isnan(x[i]) else table.find(_labels(row), _TOP, x[i]) - 1
 
     def relabel(self, row: Floats, codes: Codes) -> None:
-        if row[at.LABELS_END] > row[at.SPREAD_END]:
+        if row[at.LABELS_END] > row[at.SCALES_END]:
             table.relabel(_labels(row), codes)
         columns = self.components.d + 1
         block = segment(row, int(row[at.BLOCK_START]), int(row[at.HELD]) * columns)
@@ -108,7 +108,7 @@ def _recoded(points: Floats, codes: Floats | Ints) -> Floats:
 
 @view
 def _labels(row: Floats) -> Floats:
-    return segment(row, int(row[at.SPREAD_END]), int(row[at.LABELS_END] - row[at.SPREAD_END]))
+    return segment(row, int(row[at.SCALES_END]), int(row[at.LABELS_END] - row[at.SCALES_END]))
 
 
 @kernel()

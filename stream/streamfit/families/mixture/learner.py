@@ -9,7 +9,7 @@ from streamfit.arrays import Floats
 from streamfit.errors import MismatchError
 from streamfit.families.components.gaussian import GaussianComponents, gaussian_components
 from streamfit.families.components.protocol import Components, maximise
-from streamfit.families.components.starts import joint_spread, spread_of
+from streamfit.families.components.starts import joint_spread, scales_of
 from streamfit.families.family import WEIGHT
 from streamfit.families.mixture import contents as at
 from streamfit.families.mixture.contents import Contents, generator
@@ -106,7 +106,7 @@ class Learner:
             )
         for total in (WEIGHT, at.COUNT, at.BLOCKS, at.LOG_LIKELIHOOD):
             header[total] += other.header[total]
-        contents.spread = joint_spread(contents.spread, other.spread)
+        contents.scales = joint_spread(contents.scales, other.scales)
         blocks = np.concatenate([contents.block, other.block])
         if header[at.MODE] == at.FROZEN:
             contents.recent = added(self.components, contents.recent, other.recent)
@@ -151,8 +151,8 @@ class Learner:
         block, contents.block = contents.block, contents.block[:0]
         if len(block):
             if not contents.spread.all():  # a field that the frozen parameters never saw
-                found = spread_of(block, self.components.d)
-                contents.spread = np.where(contents.spread > 0, contents.spread, found)
+                found = scales_of(block, self.components.d)
+                contents.scales = np.where(contents.spread > 0, contents.scales, found)
             fits = climb(self.components, block, contents.spread, contents.params[None], rounds=1)
             contents.recent = added(self.components, contents.recent, fits.stats[0])
             contents.header[at.LOG_LIKELIHOOD] += fits.levels[0] * block[:, -1].sum()

@@ -7,12 +7,12 @@ import numpy as np
 from streamfit.arrays import Floats
 from streamfit.families.components.gaussian import GaussianComponents
 from streamfit.families.components.protocol import Components, maximise
-from streamfit.families.components.starts import DRAWS, joint_spread, spread_of
+from streamfit.families.components.starts import DRAWS, joint_spread, scales_of
 from streamfit.families.components.steps import log_densities, matching
 from streamfit.families.family import WEIGHT
 from streamfit.families.mixture import contents as at
 from streamfit.families.mixture.cells import absent_in, joined, points_of, reduced
-from streamfit.families.mixture.contents import Contents, generator, typical_weight
+from streamfit.families.mixture.contents import Contents, generator
 from streamfit.families.mixture.em import Fits, climb, log_weights_of
 from streamfit.families.mixture.sample import pooled, thinned
 
@@ -40,9 +40,9 @@ class Search:
         if not (len(cells) or len(records)):
             return
         if not len(cells):
-            contents.spread = spread_of(records, d)
+            contents.scales = scales_of(records, d)
         elif not contents.spread.all():
-            contents.spread = joint_spread(contents.spread, spread_of(records, d))
+            contents.scales = joint_spread(contents.scales, scales_of(records, d))
 
         rng, raced = generator(self.seed, contents), _RACED_RECORDS // (1 if thorough else 4)
         points = np.concatenate([points_of(cells, d, self.few), thinned(records, raced, rng)])
@@ -67,8 +67,7 @@ class Search:
         if self.cell_components and len(cells) and not contents.initial.size:
             cells = cells[~absent_in(cells, self.components.d).any(axis=1)]
             if len(cells) >= self.k:
-                record = typical_weight(contents)
-                stats = reduced(self.cell_components, cells, self.k, contents.spread, record)
+                stats = reduced(self.cell_components, cells, self.k, contents)
                 known.append(np.zeros((self.k, self.components.widths()[1])))
                 maximise(self.components.packed, stats, contents.spread, known[-1])
         if not known:
@@ -76,15 +75,14 @@ class Search:
             return np.zeros((0, self.k, self.components.widths(labels)[1]))
         warm = np.array(known)
         weights = warm[:, :, WEIGHT]  # an unused component gets another chance
-        np.maximum(weights, 1e-6 * weights.max(axis=1, keepdims=True), out=weights)
+        np.maximum(weights, 1e-12 * weights.max(axis=1, keepdims=True), out=weights)
         return warm
 
     def _race(
         self, contents: Contents, points: Floats, warm: Floats, draws: Floats, thorough: bool
     ) -> tuple[Floats, int]:
         """The best parameters, and the number of the start that they came from."""
-        # While records are few, a higher floor keeps the race from spikes on a handful of them.
-        blunt = contents.spread * max(2000 / contents.header[at.COUNT], 1.0)
+        blunt = contents.blunt_spread(contents.header[at.COUNT])
         fits = climb(self.components, points, blunt, warm, _HEAT, _MARGIN, draws)
         starts = np.arange(len(fits.levels))
         if thorough and len(starts) > 1:

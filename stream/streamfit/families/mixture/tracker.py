@@ -14,7 +14,7 @@ import numpy as np
 from streamfit.arrays import Floats
 from streamfit.families.components.gaussian import GaussianComponents
 from streamfit.families.components.protocol import maximise
-from streamfit.families.components.starts import DRAWS, joint_spread, spread_of
+from streamfit.families.components.starts import DRAWS, joint_spread, scales_of
 from streamfit.families.family import WEIGHT
 from streamfit.families.mixture.cells import (
     absent_in,
@@ -24,7 +24,7 @@ from streamfit.families.mixture.cells import (
     reduced,
     without,
 )
-from streamfit.families.mixture.contents import BLOCKS, LEVEL, Contents, generator, typical_weight
+from streamfit.families.mixture.contents import BLOCKS, LEVEL, Contents, generator
 from streamfit.families.mixture.em import Fits, added, climb
 
 _RACE, _ROUNDS, _TOLERANCE = 2, 10, 1e-2  # rounds of EM for both trackers, then for the better
@@ -43,8 +43,9 @@ class Tracker:
         block, header, fits = contents.block, contents.header, None
         if len(contents.tracker):
             params = np.zeros((self.size, self.components.widths()[1]))
-            maximise(self.components.packed, contents.tracker, contents.spread, params)
-            fits = climb(self.components, block, contents.spread, params[None], rounds=1)
+            spread = contents.blunt_spread()
+            maximise(self.components.packed, contents.tracker, spread, params)
+            fits = climb(self.components, block, spread, params[None], rounds=1)
         parameters = self.size * self.components.free_parameters(block)
         changed = fits is not None and has_moved(fits.levels[0], header[LEVEL], block, parameters)
         if fits is None or changed or int(header[BLOCKS]).bit_count() == 1:
@@ -62,12 +63,11 @@ class Tracker:
         d, cells = self.components.d, joined(contents.cells, *more)
         groups = [cells[indices] for indices in by_pattern(absent_in(cells, d))]
         groups.sort(key=lambda group: -group[:, WEIGHT].sum())
-        record = typical_weight(contents)
         kept = [cells[:0]]
         for rank, group in enumerate(groups):
             if len(group) > (most := 3 * self.size if rank else self.capacity):
                 # Going well below the limit makes the next reduction, which is quadratic, wait.
-                group = reduced(self.components, group, 2 * most // 3, contents.spread, record)
+                group = reduced(self.components, group, 2 * most // 3, contents)
             if rank <= max(_PATTERN_CELLS // self.size, 8):
                 kept.append(group)
             else:
@@ -77,15 +77,16 @@ class Tracker:
     def _refit(self, contents: Contents, incumbent: Fits | None) -> Fits:
         """Archive the recent cells, and give the better of the old tracker and a new one."""
         block, d = contents.block, self.components.d
-        contents.spread = joint_spread(contents.spread, spread_of(block, d))
+        contents.scales = joint_spread(contents.scales, scales_of(block, d))
         self.archive(contents, contents.recent)
         contents.tracker = contents.recent = contents.recent[:0]
         none = np.zeros((0, self.size, self.components.widths()[1]))
         old = none if incumbent is None else incumbent.params
         draws = generator(self.seed, contents).random((1, self.size, DRAWS))
-        race = climb(self.components, block, contents.spread, old, _RACE, _TOLERANCE, draws)
+        spread = contents.blunt_spread()
+        race = climb(self.components, block, spread, old, _RACE, _TOLERANCE, draws)
         winner = race.params[[race.levels.argmax()]]
-        fits = climb(self.components, block, contents.spread, winner, _ROUNDS, _TOLERANCE)
+        fits = climb(self.components, block, spread, winner, _ROUNDS, _TOLERANCE)
         contents.header[LEVEL] = fits.levels[0]
         return fits
 
