@@ -24,7 +24,9 @@ def jobs():
         arrays, names = as_columns(case.draw(np.random.default_rng(0), RECORDS))
         model = case.make()
         if not model.fields:
-            model.reading(*(names or [f"{case.name}_{i}" for i in range(len(arrays))]))
+            fields = [f"{case.name}_{i}" for i in range(len(arrays))]
+            fields[-1] = model.options.get("state") or fields[-1]  # of a labelled HMM
+            model.reading(*(names or fields))
         columns = dict(zip(names or model.fields, arrays, strict=True))
         job = next((job for job in packed if job[0].keys().isdisjoint(columns)), None)
         if job is None:
