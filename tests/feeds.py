@@ -41,6 +41,8 @@ def two_periods(case, folder, later=None, count=600):
     records = np.concatenate([first, later(second) if later else second])
     model = case.make()
     columns = records.reshape(len(records), -1).T.tolist()
-    model = model if model.fields else model.reading(*(f"x{i}" for i in range(len(columns))))
+    if not model.fields:
+        unnamed = len(columns) - bool(model.options.get("state"))
+        model.reading(*(f"x{i}" for i in range(unnamed)))
     table = pa.table(columns, list(model.fields))
     sf.fit(Feed(only=table), model, every=count, state=folder)

@@ -55,6 +55,8 @@ def made_up_panes(model: Estimator, wanted: Ints) -> list[State]:
 def typical_records(model: Estimator, size: int, rng: np.random.Generator) -> Any:
     """A sample. A density that is no distribution, and so has none, gives points of its summary."""
     family: Any = model._state.family
+    if model.options.get("state") and hasattr(model, "sample"):  # a record ends with its state
+        return np.column_stack([np.array(part, object) for part in model.sample(size, rng, True)])
     if hasattr(model, "sample"):
         return model.sample(size, rng)
     if not hasattr(family, "cells"):

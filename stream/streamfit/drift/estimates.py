@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamfit.arrays import Floats, Ints
-from streamfit.drift.leaves import CHANCES, Path, compared, nested
+from streamfit.drift.leaves import CHANCES, Path, compared, is_variance, nested
 from streamfit.drift.noise import Noise, noise_of
 from streamfit.state import State
 
@@ -97,8 +97,8 @@ class Scales:
     """Errors are nearer to normal for the log of a variance, and the artanh of a correlation."""
 
     def __init__(self, cells: Ints, numbering: Numbering) -> None:
-        names = numbering.names(cells)
-        self._logged, self._stretched = np.isin(names, ["var", "cov"]), names == "correlation"
+        self._logged = np.array([*map(is_variance, numbering.paths)], bool)[cells // numbering.keys]
+        self._stretched = numbering.names(cells) == "correlation"
         self.of_squares = self._logged | self._stretched
 
     def forth(self, values: Floats) -> Floats:

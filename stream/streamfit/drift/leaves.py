@@ -27,6 +27,12 @@ def name_of(path: Path) -> str:
     return path[0] + "".join(f"[{step}]" for step in path[1:])
 
 
+def is_variance(path: Path) -> bool:
+    if path[0] == "covs":  # by state, and then by two fields if there are several
+        return len(set(path[2:])) < 2
+    return path[0] in ("var", "cov") or (path[0], path[-1]) == ("gaussians", "var")
+
+
 def compared(columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
     """Plain counts are compared as shares, which no prior pulls about."""
     if "counts" in columns and "transitions" not in columns:
