@@ -53,6 +53,8 @@ class ScoreFiles(ScoreSink):
             if shard in self._files:
                 self._files.pop(shard).close()
             file = self._files[shard] = path.open("ab", buffering=0)
+            if not path.is_file():
+                raise UsageError(f"--scores takes a regular file or -, which {path} is not")
             if file.tell() < length:
                 log.warning("%s has lost scores since the last run; new ones follow them", path)
             else:
