@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import streamfit as sf
+from streamfit.records.inputs import as_columns
 from networks import CLASSES, TANGLE, classes, readings, tangled
 
 
@@ -120,6 +121,14 @@ def fitted(case, records, **arguments):
     model = case.make()
     model.update_many(records, **arguments)
     return model
+
+
+def named_columns(case, records):
+    """The records as Arrow columns by name, and an empty model that reads those."""
+    (arrays, names), model = as_columns(records), case.make()
+    if not model.fields:
+        model.reading(*(names or [f"{case.name}_{i}" for i in range(len(arrays))]))
+    return dict(zip(names or model.fields, arrays, strict=True)), model
 
 
 def flattened(value, path=()):

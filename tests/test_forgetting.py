@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import streamfit as sf
-from cases import assert_alike, assert_same, each, fitted
+from cases import assert_alike, assert_same, each, fitted, flattened, same_params
 
 WRAPPERS = {
     "decay by count": lambda model: sf.Decayed(model, half_life=500),
@@ -41,7 +41,9 @@ def test_decay_equals_explicit_weights(case, half_life):
 def test_a_count_window_equals_a_fit_of_the_last_records(case):
     records, times = stream(case)
     window = learned(sf.Window(case.make(), 700), records, times)
-    assert_same(window, fitted(case, records[-700:]))
+    expected = fitted(case, records[-700:])
+    assert window.n == pytest.approx(expected.n)
+    assert flattened(window.params()) == same_params(expected.params())
 
 
 @each()

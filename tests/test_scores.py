@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy import stats
 
 import streamfit as sf
-from cases import each
+from cases import each, named_columns
 from streamfit.families.special import log_student_tail
 
 
@@ -19,17 +20,10 @@ def scored(tmp_path, frame, models, **options):
     return pd.read_json(tmp_path / "scores.jsonl", lines=True, precise_float=True)
 
 
-def as_frame(case, records):
-    model = case.make()
-    fields = model.fields or [f"x{i}" for i in range(records[0].size)]
-    frame = pd.DataFrame(records.reshape(len(records), -1), columns=list(fields))
-    return frame, model if model.fields else model.reading(*fields)
-
-
 @each()
 def test_one_in_a_hundred_falls_below_a_tail_of_one_percent(case, tmp_path):
-    frame, model = as_frame(case, case.draw(np.random.default_rng(3), 20_000))
-    alerts = (scored(tmp_path, frame, model)["tail"][2000:] <= 0.01).mean()
+    columns, model = named_columns(case, case.draw(np.random.default_rng(3), 20_000))
+    alerts = (scored(tmp_path, pa.table(columns), model)["tail"][2000:] <= 0.01).mean()
     assert alerts < 0.014
     assert alerts > 0.006 or not case.real
 
