@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import streamfit as sf
-from streamfit.records.inputs import as_columns
 from networks import CLASSES, TANGLE, classes, readings, tangled
+from streamfit.records.inputs import as_columns
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,9 @@ def named_columns(case, records):
     """The records as Arrow columns by name, and an empty model that reads those."""
     (arrays, names), model = as_columns(records), case.make()
     if not model.fields:
-        model.reading(*(names or [f"{case.name}_{i}" for i in range(len(arrays))]))
+        fields = [f"{case.name}_{i}" for i in range(len(arrays))]
+        fields[-1] = model.options.get("state") or fields[-1]  # of a labelled HMM
+        model.reading(*(names or fields))
     return dict(zip(names or model.fields, arrays, strict=True)), model
 
 

@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 import streamfit as sf
-from cases import CASES, assert_alike
-from streamfit.records.inputs import as_columns
+from cases import CASES, assert_alike, named_columns
 from streamfit.run.steps import Engine, reduce_step
 from streamfit.snapshots.convert import spec_of
 from streamfit_adapters.files import FileSource
@@ -21,13 +20,7 @@ def jobs():
     """Pairs of a table and {spec: (case, model)}. Models that share a field go apart."""
     packed = []
     for case in CASES:
-        arrays, names = as_columns(case.draw(np.random.default_rng(0), RECORDS))
-        model = case.make()
-        if not model.fields:
-            fields = [f"{case.name}_{i}" for i in range(len(arrays))]
-            fields[-1] = model.options.get("state") or fields[-1]  # of a labelled HMM
-            model.reading(*(names or fields))
-        columns = dict(zip(names or model.fields, arrays, strict=True))
+        columns, model = named_columns(case, case.draw(np.random.default_rng(0), RECORDS))
         job = next((job for job in packed if job[0].keys().isdisjoint(columns)), None)
         if job is None:
             packed.append(job := ({}, {}))

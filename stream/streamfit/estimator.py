@@ -1,23 +1,21 @@
 """What every estimator can do. A subclass supplies a name, its options and its family."""
 
-import json
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import MethodType
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from streamfit import limits, registry
+from streamfit import registry
 from streamfit.arrays import Codes, Floats
+from streamfit.blueprint import Blueprint
 from streamfit.compiled import loops
-from streamfit.errors import BadRecordError, LimitError, MismatchError, UsageError
+from streamfit.errors import UsageError
 from streamfit.families.family import WEIGHT, Family
 from streamfit.handover import Exportable
-from streamfit.records.inputs import as_column, as_columns, is_one_record
-from streamfit.records.kinds import Kind
-from streamfit.records.reading import Reading, assemble
+from streamfit.records.inputs import is_one_record
 from streamfit.shortcut import SHORTCUTS, shortcut
 from streamfit.state import UNIT_WEIGHT, State
 
@@ -41,48 +39,23 @@ class Param(Generic[Value]):
         return value
 
 
-class Estimator(Exportable):
+class Estimator(Blueprint, Exportable):
     """A model that learns from a stream, and merges with others of its kind.
 
     It is one row of a `State`. Inside `Keyed` the state has a row for every key, and the estimator
     of one key is a view of its row.
     """
 
-    name: ClassVar[str]  # in model specs and snapshots
-    dimension: int | None = 1  # how many fields a record has; None if the first one decides
+    _slot = 0
+    _settled_from: tuple[bytes, State] | None = None  # a row, and what it settled to
 
     def __init_subclass__(cls) -> None:
         registry.subclasses.append(cls)
-
-    def __init__(self, **options: Any) -> None:
-        """`options` are the subclass's own arguments, as JSON values or estimators."""
-        self.options = json_options(options)
-        self._slot = 0
-        self._state = State(self._family(self.dimension or 1))
-        self._state.is_open = self.dimension is None
-        self._settled_from: tuple[bytes, State] | None = None
-        for label in self._declared_labels():
-            self._state.labels.code(label)
-
-    def _family(self, dimension: int) -> Family:
-        raise NotImplementedError
-
-    def _declared_labels(self) -> Sequence[str]:
-        """Labels known in advance. They get the first codes, in this order."""
-        return ()
 
     @classmethod
     def from_spec(cls, fields: Sequence[str], options: dict[str, Any]) -> "Estimator":
         """The estimator for `name(*fields, **options)` on the command line."""
         return cls(**options).reading(*fields)
-
-    def reading(self, *fields: str) -> Self:
-        """Name the fields to take from dicts and data frames. Returns this estimator."""
-        if not fields or (not self._state.is_open and len(fields) != len(self._state.family.kinds)):
-            wanted = "one or more" if self._state.is_open else len(self._state.family.kinds)
-            raise UsageError(f"{self.name} reads {wanted} field(s), not {len(fields)}")
-        self._shape(len(fields), fields)
-        return self
 
     # Learning.
 
@@ -135,10 +108,6 @@ class Estimator(Exportable):
     def missing(self) -> int:
         """How many records had a missing value."""
         return int(self._state.missing[self._slot])
-
-    @property
-    def fields(self) -> tuple[str, ...] | None:
-        return self._state.fields
 
     @property
     def plain(self) -> "Estimator":
@@ -194,24 +163,6 @@ class Estimator(Exportable):
 
     # Copies.
 
-    def describe(self) -> dict[str, Any]:
-        """What this model is, apart from what it has learned, as JSON values."""
-        nested = [name for name, value in self.options.items() if isinstance(value, Estimator)]
-        return {
-            "type": self.name,
-            "options": self.options | {name: self.options[name].describe() for name in nested},
-            "nested": nested,
-            "dimension": None if self._state.is_open else len(self._state.family.kinds),
-            "fields": self.fields and list(self.fields),
-        }
-
-    def empty(self) -> Self:
-        """The same model, with nothing learned."""
-        twin = type(self)(**self.options)
-        if not self._state.is_open:
-            twin._shape(len(self._state.family.kinds), self.fields)
-        return twin
-
     def copy(self) -> Self:
         state = self._state.take([self._slot])
         state.labels = state.labels.copy()
@@ -220,9 +171,8 @@ class Estimator(Exportable):
     __copy__ = copy
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(
-            self._view(self._state.take([self._slot]), 0)
-        )  # a view leaves other keys behind
+        """A key's view leaves the other keys behind."""
+        return vars(self._view(self._state.take([self._slot]), 0))
 
     # For subclasses, Keyed and Fit.
 
@@ -256,62 +206,6 @@ class Estimator(Exportable):
         state, slot = self._settled()
         return state[slot]
 
-    def _shape(self, dimension: int, fields: Sequence[str] | None, final: bool = True) -> None:
-        """Say how many fields a record has, and their names if they are known."""
-        state = self._state
-        if dimension > limits.MODEL_FIELDS:
-            raise LimitError(f"a model reads at most {limits.MODEL_FIELDS} fields, not {dimension}")
-        if fields and len(set(fields)) < len(fields):
-            raise UsageError(f"{self.name} names a field twice: {', '.join(fields)}")
-        if state.is_open:
-            state.reset(self._family(dimension), state.count)
-            state.is_open = not final
-        state.name_fields(fields)
-
-    def _match(self, other: "Estimator") -> None:
-        """Check that `other` is the same model, and take on its shape if this one has none yet."""
-        if difference := _difference(self.describe(), other.describe()):
-            raise MismatchError(f"cannot merge different models: {difference}")
-        if not other._state.is_open and (self._state.is_open or not self.fields):
-            self._shape(len(other._state.family.kinds), other.fields)
-
-    def _read(self, values: Any, t: Any, sequence: Any, learn: bool) -> tuple[Reading, Floats]:
-        """Records from what a user gave, not yet checked."""
-        state = self._state
-        plain = isinstance(values, np.ndarray) and values.dtype.kind in "fiub" and values.ndim
-        if plain and values.ndim < 3 and Kind.LABEL not in state.family.kinds:
-            columns, names, count = None, None, len(values)
-            dimension = values.shape[1] if values.ndim == 2 else 1
-        else:
-            columns, names = as_columns(values, None if state.is_open else state.fields)
-            count, dimension = len(columns[0]) if columns else 0, len(columns)
-        if state.is_open and count:
-            self._shape(dimension, names, final=False)
-        family, reading = state.family, Reading(count)
-        if not count:
-            return reading, assemble(family, [np.zeros((0, len(family.kinds)))], None, None)
-        if dimension != len(family.kinds):
-            raise BadRecordError(f"expected {len(family.kinds)} field(s), not {dimension}")
-        if columns is None:
-            # A masked value is a missing one.
-            parts = [np.ma.filled(values.astype(float, copy=False), np.nan)]
-        else:
-            described = zip(self._field_names(), columns, family.kinds, strict=True)
-            parts = [reading.field(*field, state.labels, learn) for field in described]
-        if family.is_timed and learn and t is None:
-            raise BadRecordError("this model forgets by time, so each record needs its time: t=...")
-        times = None if t is None else reading.times("t", as_column(t))
-        ids = None if sequence is None else reading.sequences("sequence", as_column(sequence))
-        return reading, assemble(family, parts, ids, times)
-
-    def _check(self, reading: Reading, records: Floats, weights: Any) -> Floats:
-        """Raise if any record is bad; else the model's shape is final. Returns the weights."""
-        reading.check(self._state.family, self._field_names(), records)
-        checked = UNIT_WEIGHT if weights is None else reading.weights("weight", as_column(weights))
-        reading.raise_if_bad()
-        self._state.is_open &= not len(records)
-        return checked
-
     def _add_summary(self, records: Floats) -> bool:
         added = self._state.add_summary(self._slot, records)
         self._state.is_open &= not added
@@ -340,41 +234,10 @@ class Estimator(Exportable):
             x, lambda many: score_records(state, slots, many, UNIT_WEIGHT, False)[which]
         )
 
-    def _field_names(self) -> Sequence[str]:
-        count = len(self._state.family.kinds)
-        return self.fields or (["value"] if count == 1 else [f"field {i}" for i in range(count)])
-
 
 def listed(value: Any) -> list[Any] | None:
     return None if value is None else [value]
 
 
-def json_options(options: dict[str, Any]) -> dict[str, Any]:
-    """Options as they come back from a snapshot, so that equal ones compare equal."""
-    return {
-        name: value
-        if isinstance(value, Estimator)
-        else json.loads(json.dumps(value, default=lambda array: array.tolist()))
-        for name, value in options.items()
-    }
-
-
 def _native(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic | np.ndarray) and not value.ndim else value
-
-
-def _difference(mine: dict[str, Any], theirs: dict[str, Any]) -> str | None:
-    """The first way in which two descriptions disagree. What one leaves unsaid agrees."""
-    if mine["type"] != theirs["type"]:
-        return f"{mine['type']} and {theirs['type']}"
-    for name, value in mine["options"].items():
-        other = theirs["options"].get(name)
-        if name in mine["nested"] and name in theirs["nested"]:
-            if difference := _difference(value, other):
-                return difference
-        elif value != other:
-            return f"{name} is {value!r:.100} in one and {other!r:.100} in the other"
-    for name in ("fields", "dimension"):
-        if None not in (mine[name], theirs[name]) and mine[name] != theirs[name]:
-            return f"{name} {mine[name]} and {theirs[name]}"
-    return None

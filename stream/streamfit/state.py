@@ -1,18 +1,19 @@
-"""The statistics of one model: a row for each key, in one heap."""
+"""The statistics of one model: a row for each key, and the loops that run over them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from streamfit import limits
-from streamfit.arrays import Codes, Floats, Ints, frozen, grown
+from streamfit.arrays import Codes, Floats, Ints, frozen
 from streamfit.compiled import loops, one_record
 from streamfit.compiled.loops import DONE, REFRESH, Rows
 from streamfit.compiled.one_record import Builtin, Context
-from streamfit.errors import LimitError, MismatchError
+from streamfit.errors import MismatchError
 from streamfit.families.family import DIGEST, WEIGHT, Family, Names
+from streamfit.heap import Heap
 from streamfit.records.single import encode
 from streamfit.records.vocabulary import Vocabulary
 
@@ -24,7 +25,7 @@ _TOO_MANY_LABELS = (
 )
 
 
-class State:
+class State(Heap):
     """Rows of one family, by slot, and the labels that their codes stand for."""
 
     def __init__(self, family: Family, count: int = 1, labels: Vocabulary | None = None) -> None:
@@ -35,43 +36,20 @@ class State:
 
     def reset(self, family: Family, count: int) -> None:
         """Start again with `count` empty rows."""
-        self.family, self.count = family, 0
+        self.family = family
         self._context: Context | None = None
         self._builtins: dict[str, Builtin] = {}
-        none = np.zeros(0, np.int64)
-        self._hold(Rows(np.zeros(0), np.zeros(1, np.int64), none, none, none))
+        self._clear()
         self.resize(count)
 
     def name_fields(self, fields: Sequence[str] | None) -> None:
         self.fields = tuple(fields) if fields else None
         self._hold(self.rows)
 
-    def __len__(self) -> int:
-        return self.count
-
-    def __getitem__(self, slot: int) -> Floats:
-        start = self.rows.starts[slot]
-        return self.rows.heap[start : start + self.rows.sizes[slot]]
-
-    def __setitem__(self, slot: int, row: Floats) -> None:
-        if len(row) > self.rows.sizes[slot]:
-            self._reserve(len(row))
-            self.rows.starts[slot] = self.rows.used[0]
-            self.rows.used[0] += len(row)
-        self.rows.sizes[slot] = len(row)
-        self[slot][:] = row
-
-    def __iter__(self) -> Iterator[Floats]:
-        return map(self.__getitem__, range(self.count))
-
     @property
     def names(self) -> Names:
         numbered = tuple(str(i) for i in range(len(self.family.kinds)))
         return Names(self.fields or numbered, self.labels)
-
-    @property
-    def missing(self) -> Ints:
-        return self.rows.missing[: self.count]
 
     def weights(self) -> Floats:
         """Each row's total weight."""
@@ -99,26 +77,6 @@ class State:
         return {"n": pa.array(settled.weights()), "missing": pa.array(self.missing.copy())} | params
 
     # Learning.
-
-    def resize(self, count: int) -> None:
-        """Append empty rows, or drop the last ones, until there are `count`."""
-        if count <= self.count:
-            self.rows.sizes[count : self.count], self.count = 0, count
-            return
-        width = self.family.width()
-        self._reserve(width * (count - self.count))
-        heap, used, starts, sizes, missing = self.rows
-        if count > len(starts):
-            starts, sizes, missing = (
-                grown(starts, count),
-                grown(sizes, count),
-                grown(missing, count),
-            )
-            self._hold(Rows(heap, used, starts, sizes, missing))
-        end = used[0] + width * (count - self.count)
-        starts[self.count : count] = np.arange(used[0], end, width)
-        sizes[self.count : count], missing[self.count : count] = width, 0
-        used[0], self.count = end, count
 
     def add(self, slots: Codes, records: Floats, weights: Floats = UNIT_WEIGHT) -> None:
         """Learn valid records. `slots` and `weights` may each hold one value for all."""
@@ -227,17 +185,6 @@ class State:
 
     # Copies. They share the labels, which only ever grow.
 
-    def packed(self, slots: Sequence[int] | Ints | Codes | None = None) -> tuple[Floats, Ints]:
-        """Some rows, or all, end to end (perhaps as a view), and the offsets between them."""
-        chosen = slice(self.count) if slots is None else slots
-        starts, offsets = self.rows.starts[chosen], np.cumsum(np.append(0, self.rows.sizes[chosen]))
-        first = starts[0] if len(starts) else 0
-        if np.array_equal(starts - first, offsets[:-1]):
-            return self.rows.heap[first : first + offsets[-1]], offsets
-        numbers = np.empty(offsets[-1])
-        loops.gather(self.rows.heap, starts, offsets, numbers)
-        return numbers, offsets
-
     def unpacked(self, numbers: Floats, offsets: Ints, missing: Ints) -> Self:
         """A state like this one with other rows, which it takes over, given as by `packed`."""
         used = np.array([len(numbers)])
@@ -282,7 +229,7 @@ class State:
         vars(self).update(attributes)
         self._hold(Rows._make(map(np.array, self.rows)))  # unpickled arrays may be read-only
 
-    # Memory.
+    # Internals.
 
     def _merge_block(self, slot: int, row: Floats, consecutive: bool) -> None:
         if row.any():
@@ -296,20 +243,8 @@ class State:
             self._reserve(room)
             position, room = loops.merge(family, self.rows, slots, others, consecutive, position)
 
-    def _reserve(self, room: int) -> None:
-        """Have `room` free numbers at the end of the heap, dropping outgrown rows if it is full."""
-        heap, used, starts, sizes, missing = self.rows
-        if used[0] + room <= len(heap):
-            return
-        numbers, offsets = self.packed()
-        if (len(numbers) + room) * heap.itemsize > limits.STATE_BYTES:
-            raise LimitError(
-                f"one model's statistics would pass {limits.STATE_BYTES / 2**30:g} GiB, which is "
-                f"the limit, with {self.count:,} keys so far; use fewer keys or a smaller model"
-            )
-        heap = np.zeros(len(numbers) * 3 // 2 + room)
-        heap[: len(numbers)], starts[: self.count], used[0] = numbers, offsets[:-1], len(numbers)
-        self._hold(Rows(heap, used, starts, sizes, missing))
+    def _empty_width(self) -> int:
+        return self.family.width()
 
     def _hold(self, rows: Rows) -> None:
         """Take on new arrays, and tell the builtins where they are."""

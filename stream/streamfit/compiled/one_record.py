@@ -92,13 +92,10 @@ def update(bound: Any, arguments: Any, count: int, keywords: int) -> Any:
     family, rows, layout = _context(bound)
     x = scratch(len(layout.is_label) + layout.is_sequence + layout.is_timed)
     slot, weight = _read(cpython.address_of(bound), rows, layout, arguments, count, keywords, x)
-    if slot >= 0 and 0 <= weight < math.inf and is_valid(family, x):  # noqa: SIM102
-        if (
-            not (layout.is_timed and math.isnan(x[-1]))
-            and add_record(family, rows, slot, x, weight) == DONE
-        ):
-            cpython.hold(layout.known[_NONE])
-            return layout.known[_NONE]
+    usable = slot >= 0 and 0 <= weight < math.inf and not (layout.is_timed and math.isnan(x[-1]))
+    if usable and is_valid(family, x) and add_record(family, rows, slot, x, weight) == DONE:
+        cpython.hold(layout.known[_NONE])
+        return layout.known[_NONE]
     return _pass_on(bound, arguments, count, keywords)
 
 
