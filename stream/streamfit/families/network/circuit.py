@@ -4,8 +4,6 @@
 tables, so it holds for any parameters, and EM plans once for all its iterations. `propagate` goes
 up the circuit for the likelihood, and down again for the weight that flows to each leaf: the
 leaf's expected count (Darwiche, 2003, "A differential approach to inference in Bayesian networks").
-
-A missing node with no observed descendant sums to 1 whatever the parameters, and is left out.
 """
 
 import math
@@ -13,33 +11,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfit import limits
 from streamfit.arrays import Floats, Ints
 from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import segment
 from streamfit.families import table
+from streamfit.families.family import copy
 from streamfit.families.network.counts import NODE, PATH, STAND_IN, domain_size
-from streamfit.families.network.net import ELIMINATED, UPWARD, Net
+from streamfit.families.network.elimination import (
+    OWNER,
+    SIZE,
+    SLOT,
+    STRIDES,
+    UNUSED,
+    USER,
+    Shape,
+    shape_of,
+)
+from streamfit.families.network.net import MEMBERS, Net
 from streamfit.families.network.rows import Parts, parts_of
 
 # A sum has so many TERMS, each a product of so many FACTORS. A last sum names its RECORD.
 TERMS, FACTORS, RECORD = 0, 1, 2
 _INNER = -1  # the RECORD of a sum that feeds another
-
-# A factor: the node whose table it is, or the one whose elimination made it; its number of
-# entries; the gap whose elimination uses it up; its first slot; then its stride along each gap.
-_OWNER, _SIZE, _USER, _SLOT, _STRIDES = 0, 1, 2, 3, 4
-_UNUSED, _KNOWN, _NEEDED = -1, -1, -2
-
-
-class Shape(NamedTuple):
-    """How one record's gaps are summed out. Gap `g` makes factor `len(factors) - gaps + g`."""
-
-    factors: Ints
-    gaps: int
-    leaves: int
-    sums: int
-    reads: float  # of a factor's entry by a term; infinite past the limit
 
 
 class Circuit(NamedTuple):
@@ -49,68 +42,6 @@ class Circuit(NamedTuple):
     records: Ints  # of each leaf
     sums: Ints
     inputs: Ints  # the slots that each term of each sum multiplies, end to end
-
-
-@helper(allocates=True, checked=False)
-def shape_of(net: Net, row: Floats, x: Floats) -> Shape:
-    parts, count = parts_of(net, row), len(net.nodes)
-    notes = np.zeros((3, count), np.int64)
-    gap_of, owners, sizes = notes[0], notes[1], notes[2]
-    gap_of.fill(_KNOWN)
-    tables = gaps = 0
-    for i in range(count):
-        node = net.nodes[i, UPWARD]
-        if gap_of[node] == _NEEDED or not math.isnan(net.value(x, node)):
-            uncertain = False
-            for place in range(net.parents(node) + 1):
-                if math.isnan(net.value(x, net.member(node, place))):
-                    gap_of[net.member(node, place)], uncertain = _NEEDED, True
-            owners[tables] = node
-            tables += uncertain
-    for i in range(count):
-        node = net.nodes[i, ELIMINATED]
-        if gap_of[node] == _NEEDED:
-            gap_of[node], sizes[gaps] = gaps, max(domain_size(net, parts, node), 1)
-            gaps += 1
-
-    factors = np.zeros((tables + gaps, _STRIDES + gaps), np.int64)
-    for node in range(count):
-        if gap_of[node] != _KNOWN:
-            factors[tables + gap_of[node], _OWNER] = node
-    leaves = sums = reads = 0
-    for f in range(tables + gaps):
-        factor, terms, used = factors[f], 0, 0
-        if f < tables:
-            factor[_OWNER] = owners[f]
-            for place in range(net.parents(owners[f]) + 1):
-                gap = gap_of[net.member(owners[f], place)]
-                if gap != _KNOWN:
-                    factor[_STRIDES + gap] = 1
-        else:
-            terms = sizes[f - tables]
-            for other in range(f):
-                if factors[other, _USER] == f - tables:
-                    used += 1
-                    for gap in range(f - tables + 1, gaps):
-                        factor[_STRIDES + gap] |= factors[other, _STRIDES + gap]
-        factor[_SIZE], factor[_USER] = 1, _UNUSED
-        for gap in range(gaps - 1, -1, -1):
-            if factor[_STRIDES + gap]:
-                factor[_STRIDES + gap], factor[_USER] = factor[_SIZE], gap
-                factor[_SIZE] = min(factor[_SIZE] * sizes[gap], limits.INFERENCE_TERMS + 1)
-        factor[_SLOT] = leaves if f < tables else sums
-        leaves += factor[_SIZE] * (f < tables)
-        sums += factor[_SIZE] * (f >= tables)
-        reads += factor[_SIZE] * terms * used
-    fits = max(reads, leaves) <= limits.INFERENCE_TERMS
-    return Shape(factors, gaps, leaves * fits, sums * fits, reads if fits else math.inf)
-
-
-@helper(allocates=True)
-def work_of(net: Net, row: Floats, x: Floats) -> float:
-    """The numbers in a record's circuit; infinite past the limit."""
-    shape = shape_of(net, row, x)
-    return shape.reads + shape.leaves * (PATH + net.longest_path)
 
 
 @helper(allocates=True, checked=False)
@@ -128,70 +59,84 @@ def plan(net: Net, row: Floats, records: Floats, count: int) -> Circuit:
         np.zeros(reads, np.int64),
     )
     labels = np.empty(table.used(net.declared) + table.used(parts.domains))
-    labels_at, listed = np.zeros(len(net.nodes), np.int64), 1  # by domain; 0 until listed
-    labels[0], values = STAND_IN, np.empty(len(net.nodes))
+    labels_at, values = np.zeros(len(net.nodes) + 1, np.int64), np.empty(len(net.nodes))
     leaf = total = read = 0
     for record in range(count):
         x = segment(records, record * net.fields, net.fields)
         shape = shape_of(net, row, x)
-        if not shape.leaves:
-            continue
-        factors, tables = shape.factors, len(shape.factors) - shape.gaps
-        for node in range(len(net.nodes)):
-            values[node] = net.value(x, node)
-        for f in range(tables, len(factors)):
-            node = factors[f, _OWNER]
-            if domain_size(net, parts, node) and not labels_at[net.domain(node)]:
-                labels_at[net.domain(node)] = listed
-                listed += _list_labels(net, parts, node, labels[listed:])
-        for f in range(len(factors)):
-            factors[f, _SLOT] += leaf if f < tables else leaves + total
-        for f in range(len(factors)):
-            owner = factors[f, _OWNER]
-            for entry in range(factors[f, _SIZE]):
-                slot = factors[f, _SLOT] + entry
-                if f < tables:
-                    _set_gaps(net, shape, f, entry, labels, labels_at, values)
-                    circuit.leaves[slot, NODE], circuit.records[slot] = owner, record
-                    for place in range(net.longest_path):
-                        circuit.leaves[slot, PATH + place] = values[net.member(owner, place)]
-                else:
-                    terms = max(domain_size(net, parts, owner), 1)
-                    used = _write_inputs(shape, f, entry, terms, circuit.inputs[read:])
-                    line = circuit.sums[slot - leaves]
-                    line[TERMS], line[FACTORS] = terms, used
-                    line[RECORD] = record if factors[f, _USER] == _UNUSED else _INNER
-                    read += terms * used
-        leaf, total = leaf + shape.leaves, total + shape.sums
+        if shape.leaves:
+            _list_labels(net, parts, shape, labels, labels_at)
+            _write_leaves(net, shape, x, labels, labels_at, values, circuit.leaves, leaf)
+            circuit.records[leaf : leaf + shape.leaves].fill(record)
+            _write_sums(net, parts, shape, circuit, record, total, read)
+            leaf, total, read = leaf + shape.leaves, total + shape.sums, read + int(shape.reads)
     return circuit
 
 
 @helper(inline=False)
-def _list_labels(net: Net, parts: Parts, node: int, labels: Floats) -> int:
-    size, found = domain_size(net, parts, node), 0
-    for known in (net.declared, parts.domains):
-        for cell in range(table.used(known)):
-            if found == size:
-                break
-            if table.parent_of(known, cell) == net.domain(node):
-                labels[found] = table.label_of(known, cell)
-                found += 1
-    return size
+def _list_labels(net: Net, parts: Parts, shape: Shape, labels: Floats, labels_at: Ints) -> None:
+    """List each gap's labels, unless done before, from `labels_at[domain]` on.
+
+    A domain with no labels stays at 0, the place of STAND_IN. The last place used is kept at -1.
+    """
+    labels[0] = STAND_IN
+    for f in range(len(shape.factors) - shape.gaps, len(shape.factors)):
+        node = shape.factors[f, OWNER]
+        end = labels_at[-1] + domain_size(net, parts, node)
+        if end > labels_at[-1] and not labels_at[net.domain(node)]:
+            labels_at[net.domain(node)] = labels_at[-1] + 1
+            for known in (net.declared, parts.domains):
+                for cell in range(table.used(known)):
+                    if labels_at[-1] == end:
+                        break
+                    if table.parent_of(known, cell) == net.domain(node):
+                        labels_at[-1] += 1
+                        labels[labels_at[-1]] = table.label_of(known, cell)
 
 
-@helper(checked=False)
-def _set_gaps(
-    net: Net, shape: Shape, f: int, entry: int, labels: Floats, labels_at: Ints, values: Floats
+@helper(inline=False, checked=False)
+def _write_leaves(
+    net: Net,
+    shape: Shape,
+    x: Floats,
+    labels: Floats,
+    labels_at: Ints,
+    values: Floats,
+    leaves: Floats,
+    first: int,
 ) -> None:
-    """Give each gap of a factor the label that it has in one of the factor's entries."""
+    """Write each entry of each table with a gap, from leaf `first` on. `values` is work space."""
+    factors, tables = shape.factors, len(shape.factors) - shape.gaps
+    copy(x, values)
+    for f in range(tables):
+        factors[f, SLOT] += first
+        owner = factors[f, OWNER]
+        for entry in range(factors[f, SIZE]):
+            rest, leaf = entry, factors[f, SLOT] + entry
+            for gap in range(factors[f, USER], shape.gaps):
+                stride, node = factors[f, STRIDES + gap], factors[tables + gap, OWNER]
+                if stride:
+                    values[node] = labels[labels_at[net.domain(node)] + rest // stride]
+                    rest %= stride
+            leaves[leaf, NODE] = owner
+            for place in range(net.longest_path):
+                leaves[leaf, PATH + place] = values[net.nodes[owner, MEMBERS + place]]
+
+
+@helper(inline=False, checked=False)
+def _write_sums(
+    net: Net, parts: Parts, shape: Shape, circuit: Circuit, record: int, first: int, read: int
+) -> None:
+    """Write a sum for each entry of each made factor, from sum `first` and input `read` on."""
     factors = shape.factors
-    for gap in range(factors[f, _USER], shape.gaps):
-        stride = factors[f, _STRIDES + gap]
-        if stride:
-            node = factors[len(factors) - shape.gaps + gap, _OWNER]
-            state = entry // stride
-            values[node] = labels[labels_at[net.domain(node)] + state]
-            entry -= state * stride
+    for f in range(len(factors) - shape.gaps, len(factors)):
+        start, terms = first + factors[f, SLOT], max(domain_size(net, parts, factors[f, OWNER]), 1)
+        factors[f, SLOT] = len(circuit.leaves) + start
+        for entry in range(factors[f, SIZE]):
+            used = _write_inputs(shape, f, entry, terms, circuit.inputs[read:])
+            circuit.sums[start + entry, TERMS], circuit.sums[start + entry, FACTORS] = terms, used
+            circuit.sums[start + entry, RECORD] = record if factors[f, USER] == UNUSED else _INNER
+            read += terms * used
 
 
 @helper(checked=False)
@@ -200,15 +145,15 @@ def _write_inputs(shape: Shape, f: int, entry: int, terms: int, inputs: Ints) ->
     factors, used = shape.factors, 0
     summed = f - (len(factors) - shape.gaps)
     for other in range(f):
-        if factors[other, _USER] == summed:
-            slot, rest = factors[other, _SLOT], entry
+        if factors[other, USER] == summed:
+            slot, rest = factors[other, SLOT], entry
             for gap in range(summed + 1, shape.gaps):
-                stride = factors[f, _STRIDES + gap]
+                stride = factors[f, STRIDES + gap]
                 if stride:
-                    slot += rest // stride * factors[other, _STRIDES + gap]
+                    slot += rest // stride * factors[other, STRIDES + gap]
                     rest %= stride
             for term in range(terms):
-                inputs[used * terms + term] = slot + term * factors[other, _STRIDES + summed]
+                inputs[used * terms + term] = slot + term * factors[other, STRIDES + summed]
             used += 1
     return used
 
@@ -261,12 +206,3 @@ def propagate_block(
     sums: Ints, inputs: Ints, logs: Floats, weights: Floats, flows: Floats
 ) -> float:
     return propagate(sums, inputs, logs, weights, flows)
-
-
-@kernel(allocates=True)
-def works(net: Net, row: Floats, records: Floats) -> Floats:
-    """`work_of` each record."""
-    out = np.empty(len(records))
-    for i in range(len(records)):
-        out[i] = work_of(net, row, segment(records, i * records.shape[1], net.fields))
-    return out

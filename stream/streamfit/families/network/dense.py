@@ -24,6 +24,7 @@ _STATES = 256  # of a field, so that each fits a byte
 _ENTRIES = 2**16  # of a table, so that an entry's number fits two
 _CODES = 4096  # label codes that get a place in a look-up table
 _CHUNK = 2048  # records
+_LANES = 4  # copies of a table, so that counting an entry need not wait for its last count
 
 
 def applies(net: Net, count: int) -> bool:
@@ -73,8 +74,9 @@ def _row(net: Net, states: Bytes, codes: Sequence[Codes]) -> Floats | None:
         return None
     entries, weights = [], []
     for node, family in enumerate(families):
-        counts = np.zeros(sizes[family].prod(), np.int64)
-        _count(states, family, sizes, counts, np.empty(_CHUNK, np.uint16))
+        lanes = np.zeros((_LANES, sizes[family].prod()), np.int64)
+        _count(states, family, sizes, lanes, np.empty(_CHUNK, np.uint16))
+        counts = lanes.sum(axis=0)
         seen = np.flatnonzero(counts)
         entries.append(np.zeros((len(seen), PATH + net.longest_path)))
         entries[-1][:, NODE] = node
@@ -88,14 +90,18 @@ def _row(net: Net, states: Bytes, codes: Sequence[Codes]) -> Floats | None:
 
 
 @kernel(checked=False)
-def _count(states: Bytes, family: Ints, sizes: Ints, counts: Ints, entries: Shorts) -> None:
+def _count(states: Bytes, family: Ints, sizes: Ints, lanes: Ints, entries: Shorts) -> None:
     for start in range(0, states.shape[1], len(entries)):
         chunk = entries[: min(len(entries), states.shape[1] - start)]
         chunk.fill(0)
         for member in family:
             _append_digits(chunk, states[member][start:], np.uint16(sizes[member]))
-        for entry in chunk:
-            counts[entry] += 1
+        whole = len(chunk) - len(chunk) % _LANES
+        for i in range(0, whole, _LANES):
+            for lane in range(_LANES):
+                lanes[lane, chunk[np.uint64(i + lane)]] += 1
+        for entry in chunk[whole:]:
+            lanes[0, entry] += 1
 
 
 @helper(simd=True)

@@ -16,8 +16,9 @@ from streamfit.errors import LimitError
 from streamfit.families import table
 from streamfit.families.family import WEIGHT
 from streamfit.families.network import rows
-from streamfit.families.network.circuit import plan_block, propagate_block, works
+from streamfit.families.network.circuit import plan_block, propagate_block
 from streamfit.families.network.counts import FLOOR, GUIDING, NODE, PATH, log_chances, tally_entries
+from streamfit.families.network.elimination import works
 from streamfit.families.network.net import IS_GAUSSIAN, MEMBERS, Net
 from streamfit.families.network.rows import (
     ARRIVED,

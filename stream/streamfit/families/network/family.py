@@ -11,8 +11,8 @@ from streamfit.compiled.memory import scratch
 from streamfit.families import table
 from streamfit.families.family import DIGEST, WEIGHT, Family, Names
 from streamfit.families.network import dense, em, merging, rows
-from streamfit.families.network.circuit import work_of
 from streamfit.families.network.counts import FITTED, PREDICTIVE, note_label, tally
+from streamfit.families.network.elimination import work_of
 from streamfit.families.network.graph import Graph
 from streamfit.families.network.listing import PARAM_TYPES, Listing
 from streamfit.families.network.net import Net
