@@ -132,7 +132,7 @@ def fitted(task, shards):
     return total
 
 
-def main(first_seed=1000, models=8, records=60_000):
+def main(first_seed=1000, models=4, records=60_000):
     tasks = [simulated(seed, records) for seed in range(first_seed, first_seed + models)]
     tasks += real(folder) if (folder := os.environ.get("STREAMFIT_DATA")) else []
     print(

@@ -112,8 +112,8 @@ class HiddenFamily(Family):
         return likeliest
 
     def advance(self, row: Floats, x: Floats) -> None:
-        """The record has been scored, so the filter has caught up."""
         if row[rows.MODEL_SIZE]:
+            _catch_up(self, row)
             _take_in(self, row, x, self.link(row, x))
             row[IS_STARTED], row[SEQUENCE] = 1, x[self.components.d]
 
@@ -258,13 +258,18 @@ def _log_density(
 @helper(inline=False)
 def _expected(of: HiddenFamily, row: Floats, x: Floats, out: Floats) -> None:
     """The log-chance of each state at this record, before its fields are seen."""
+    _catch_up(of, row)
+    copy(segment(row, HEADER, of.k), out)
+    _restart(row, of.link(row, x), out)
+
+
+@helper()
+def _catch_up(of: HiddenFamily, row: Floats) -> None:
     d = of.components.d
     while row[FILTERED] < row[PENDING]:
         step = segment(row, rows.step_at(row, d, row[FILTERED]), d + EXTRA)
         _take_in(of, row, step, int(step[LINK]))
         row[FILTERED] += 1
-    copy(segment(row, HEADER, of.k), out)
-    _restart(row, of.link(row, x), out)
 
 
 @helper(inline=False)

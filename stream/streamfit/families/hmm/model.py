@@ -31,6 +31,7 @@ from streamfit.records.reading import Reading
 
 MEMORY = 32_768
 _LEAST_MEMORY = 2048
+_LEAK = 1e-8  # between all states, so that any given chain has one set of long-run shares
 _CELLS_PER_FIELD = 5  # that one emitted label can add to the table
 
 
@@ -107,7 +108,7 @@ class HMM(SequenceEstimator):
         model._shape(d, None)
         for label in labels:
             model._state.labels.code(label)
-        overall = np.nan_to_num(stationary(rows[:k]), nan=1 / k)
+        overall = stationary((1 - _LEAK) * rows[:k] + _LEAK / k)
         hidden = cast(HiddenFamily, model._state.family)
         model._state[0] = hidden.given(np.vstack([rows, overall]), params, len(labels))
         return model

@@ -35,6 +35,8 @@ class Search:
 
     def best(self, steps: Floats, incumbent: Fit | None, effort: Effort) -> Fit:
         """The best fit to the steps, from fresh starts and from the incumbent."""
+        if self.em.components.is_nominal():  # labels give rougher starts, and longer plateaus
+            effort = effort._replace(starts=2 * effort.starts, trial_rounds=2 * effort.trial_rounds)
         trial, rounds = thinned(steps, _TRIAL_STEPS, self.rng), effort.trial_rounds
         fits = [self._start(trial, number) for number in range(effort.starts)]
         while fits:

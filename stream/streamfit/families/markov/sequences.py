@@ -52,4 +52,5 @@ def stationary(transitions: Any) -> Floats:
     if len(rest):
         system = sparse.eye_array(len(rest)) - matrix[rest][:, rest]
         shares[rest] = spsolve(system.T.tocsc(), matrix[inside[:1]][:, rest].toarray()[0])
-    return np.maximum(shares, 0.0) / float(shares.sum())  # rounding can leave a share below 0
+    shares = np.abs(shares)  # where the first share is near 0, rounding can flip the others' signs
+    return shares / float(shares.sum())
