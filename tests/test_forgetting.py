@@ -162,3 +162,12 @@ def test_half_life_on_the_chicago_beaches_equals_a_weighted_computation(data, cl
         var = np.average((beach["Water Temperature"] - mean) ** 2, weights=weights)
         found = entry["n"], entry["params"]["mean"], entry["params"]["var"]
         assert found == pytest.approx((weights.sum(), mean, var), rel=1e-10)
+
+
+def test_a_wrapped_model_reads_its_fields_as_the_plain_one_does():
+    network = sf.Window(sf.BayesianNetwork("wet->cloud"), 10)
+    with pytest.raises(sf.BadRecordError, match="named columns"):
+        network.update(["yes", "no"])
+    tagger = sf.Window(sf.HMM(state="tag", family="categorical"), 10)
+    tagger.update_many({"tag": ["DET", "NOUN"], "word": ["the", "cat"]})
+    assert tagger.states == ["DET", "NOUN"]

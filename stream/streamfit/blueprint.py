@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pyarrow as pa
 
 from streamfit import limits
 from streamfit.arrays import Floats
@@ -86,30 +87,46 @@ class Blueprint:
         if not other._state.is_open and (self._state.is_open or not self.fields):
             self._shape(len(other._state.family.kinds), other.fields)
 
+    def _in_order(self, names: Sequence[str]) -> Sequence[str]:
+        """The order in which to take the fields of a first record that names them."""
+        return names
+
+    def _columns(self, values: Any) -> list[pa.Array]:
+        """A column for each field. Until the shape is final, these records give it."""
+        state = self._state
+        columns, names = as_columns(values, None if state.is_open else state.fields)
+        if not any(map(len, columns)):
+            return [pa.nulls(0)] * len(state.family.kinds)
+        if names and state.is_open:
+            by_name, names = dict(zip(names, columns, strict=True)), tuple(self._in_order(names))
+            columns = [by_name[name] for name in names]
+        self._expect(len(columns), names)
+        return columns
+
+    def _expect(self, dimension: int, names: Sequence[str] | None) -> None:
+        if self._state.is_open:
+            self._shape(dimension, names, final=False)
+        family = self._state.family
+        if family.needs_names and not names:
+            raise BadRecordError(f"give records as dicts or named columns of {self.fields}")
+        if dimension != len(family.kinds):
+            raise BadRecordError(f"expected {len(family.kinds)} field(s), not {dimension}")
+
     def _read(self, values: Any, t: Any, sequence: Any, learn: bool) -> tuple[Reading, Floats]:
         """Records from what a user gave, not yet checked."""
         state = self._state
-        plain = isinstance(values, np.ndarray) and values.dtype.kind in "fiub" and values.ndim
-        if plain and values.ndim < 3 and Kind.LABEL not in state.family.kinds:
-            columns, names, count = None, None, len(values)
-            dimension = values.shape[1] if values.ndim == 2 else 1
+        numeric = isinstance(values, np.ndarray) and values.dtype.kind in "fiub" and values.size
+        if numeric and values.ndim in (1, 2) and Kind.LABEL not in state.family.kinds:
+            self._expect(values.size // len(values), None)
+            reading = Reading(len(values))
+            parts = [np.ma.filled(values.astype(float, copy=False), np.nan)]  # masked is missing
         else:
-            columns, names = as_columns(values, None if state.is_open else state.fields)
-            count, dimension = len(columns[0]) if columns else 0, len(columns)
-        if state.is_open and count:
-            self._shape(dimension, names, final=False)
-        family, reading = state.family, Reading(count)
-        if not count:
-            return reading, assemble(family, [np.zeros((0, len(family.kinds)))], None, None)
-        if dimension != len(family.kinds):
-            raise BadRecordError(f"expected {len(family.kinds)} field(s), not {dimension}")
-        if columns is None:
-            # A masked value is a missing one.
-            parts = [np.ma.filled(values.astype(float, copy=False), np.nan)]
-        else:
-            described = zip(self._field_names(), columns, family.kinds, strict=True)
+            columns = self._columns(values)
+            reading = Reading(len(columns[0]))
+            described = zip(self._field_names(), columns, state.family.kinds, strict=True)
             parts = [reading.field(*field, state.labels, learn) for field in described]
-        if family.is_timed and learn and t is None:
+        family = state.family
+        if family.is_timed and learn and t is None and reading.count:
             raise BadRecordError("this model forgets by time, so each record needs its time: t=...")
         times = None if t is None else reading.times("t", as_column(t))
         ids = None if sequence is None else reading.sequences("sequence", as_column(sequence))

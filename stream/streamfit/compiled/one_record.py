@@ -56,6 +56,7 @@ class _Layout(NamedTuple):
     is_label: Mask
     is_sequence: bool
     is_timed: bool
+    needs_names: bool
 
 
 class Context:
@@ -68,7 +69,9 @@ class Context:
     def fill(self, family: Family, rows: Rows, fields: Any, codes: Mapping[Any, int]) -> None:
         is_label = np.array([kind is Kind.LABEL for kind in family.kinds])
         objects = tuple(map(id, _KNOWN)), id(fields) if fields else 0, id(codes)
-        layout = _Layout(*objects, is_label, family.is_sequence, family.is_timed)
+        layout = _Layout(
+            *objects, is_label, family.is_sequence, family.is_timed, family.needs_names
+        )
         self._contents, self._in_use = (family.packed, rows, layout), (fields, codes)
         if COMPILING:
             if not len(self._memory):
@@ -215,7 +218,8 @@ def _read_fields(record: int, layout: _Layout, x: Floats) -> bool:
             found |= item != 0
         return found
     encoded = kind == known[_ENCODED]
-    if not (encoded or kind in (known[_LIST], known[_TUPLE], known[_ARRAY])):
+    positional = kind in (known[_LIST], known[_TUPLE], known[_ARRAY]) and not layout.needs_names
+    if not (encoded or positional):
         return False
     size = cpython.size_of(record)
     if size != (len(x) if encoded else dimension):

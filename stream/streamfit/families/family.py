@@ -150,6 +150,11 @@ class Family(Compilable):
         return len(self.kinds) + self.is_sequence + self.is_timed
 
     @property
+    def needs_names(self) -> bool:
+        """Whether the order of the fields is none that a user would expect."""
+        return False
+
+    @property
     def needs_order(self) -> bool:
         """Whether two rows can be joined, but not merged."""
         return False

@@ -66,6 +66,10 @@ class WrapperFamily(Family):
         return self.timed
 
     @property
+    def needs_names(self) -> bool:
+        return self.inner.needs_names
+
+    @property
     def needs_order(self) -> bool:
         return not self.timed
 
@@ -116,6 +120,10 @@ class Forgetful(Estimator):
     def _family(self, dimension: int) -> Family:
         inner = self.options["model"]._family(dimension)
         return self._wrap(inner, inner.record_size)
+
+    def _in_order(self, names: Sequence[str]) -> Sequence[str]:
+        ordered: Sequence[str] = self.options["model"]._in_order(names)
+        return ordered
 
     def _declared_labels(self) -> Sequence[str]:
         return list(self.options["model"]._state.labels)

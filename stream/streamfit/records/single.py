@@ -34,6 +34,8 @@ def encode(
     kinds = family.kinds
     if isinstance(x, dict) and fields and not (x and x.keys().isdisjoint(fields)):
         record = Encoded(x.get(field) for field in fields)  # type: ignore[misc]
+    elif family.needs_names:
+        return None
     elif len(kinds) == 1:
         record = Encoded([x])
     elif type(x) in (list, tuple) or (type(x) is np.ndarray and x.ndim == 1):

@@ -1,6 +1,5 @@
 """What the two density estimators have in common."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,12 @@ class Density(Estimator):
     dimension: int | None = None
     exact = Param[bool]()
 
+    def _check_dimension(self, dimension: int) -> None:
+        if dimension > limits.DENSITY_FIELDS:
+            raise LimitError(
+                f"{self.name} reads at most {limits.DENSITY_FIELDS} fields, not {dimension}"
+            )
+
     def pdf(self, x: Any) -> Any:
         """The density at one record, or at each of many."""
         return np.exp(self.logpdf(x))
@@ -25,10 +30,3 @@ class Density(Estimator):
         """Minus the log-density as of the last digest, which is far cheaper than `logpdf` while
         records keep coming. Before the first digest it is minus `logpdf`."""
         return super().surprise(x) if self._state[self._slot][INDEX] else -self.logpdf(x)
-
-    def _shape(self, dimension: int, fields: Sequence[str] | None, final: bool = True) -> None:
-        if dimension > limits.DENSITY_FIELDS:
-            raise LimitError(
-                f"{self.name} reads at most {limits.DENSITY_FIELDS} fields, not {dimension}"
-            )
-        super()._shape(dimension, fields, final)

@@ -182,6 +182,7 @@ class KDE(Density):
         super().__init__(bandwidth="robust" if bandwidth is None else bandwidth)
 
     def _family(self, dimension: int) -> KernelFamily:
+        self._check_dimension(dimension)
         bandwidth = self.options["bandwidth"]
         if isinstance(bandwidth, str):
             if bandwidth not in RULES:

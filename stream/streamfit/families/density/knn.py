@@ -154,4 +154,5 @@ class KNNDensity(Density):
         super().__init__(k=k, scaled=scaled)
 
     def _family(self, dimension: int) -> NeighbourFamily:
+        self._check_dimension(dimension)
         return NeighbourFamily(dimension, self.options["k"] or 0, self.options["scaled"])

@@ -1,6 +1,6 @@
 """The hidden Markov model, as users see it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Self, cast
 
 import numpy as np
@@ -27,7 +27,6 @@ from streamfit.families.markov.sequences import SequenceEstimator, stationary
 from streamfit.families.priors import checked_prior
 from streamfit.records.inputs import as_columns
 from streamfit.records.kinds import Kind
-from streamfit.records.reading import Reading
 
 MEMORY = 32_768
 _LEAST_MEMORY = 2048
@@ -197,16 +196,11 @@ class HMM(SequenceEstimator):
         emissions = NumberEmissions(components, *components.widths())
         return LabelledFamily(MarkovFamily(1, prior), components, emissions)
 
-    def _read(self, values: Any, t: Any, sequence: Any, learn: bool) -> tuple[Reading, Floats]:
+    def _in_order(self, names: Sequence[str]) -> Sequence[str]:
         """Records that name their fields may have the state's anywhere."""
-        if (state := self.options["state"]) is not None and self._state.is_open:
-            values = list(values) if isinstance(values, Iterator) else values
-            if names := as_columns(values).names:
-                if state not in names:
-                    raise BadRecordError(f"the records lack {state!r}, the field of the states")
-                self._shape(len(names), sorted(names, key=state.__eq__), final=False)
-                values = pa.table(as_columns(values, self.fields).arrays, self.fields)
-        return super()._read(values, t, sequence, learn)
+        if (state := self.options["state"]) is not None and state not in names:
+            raise BadRecordError(f"the records lack {state!r}, the field of the states")
+        return sorted(names, key=lambda name: name == state)
 
     def _fitted(self) -> tuple[HiddenFamily | LabelledFamily, Floats, Names]:
         state, slot = self._settled()

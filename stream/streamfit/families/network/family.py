@@ -95,6 +95,10 @@ class NetworkFamily(Family):
         return not self.graph.hidden
 
     @property
+    def needs_names(self) -> bool:
+        return not self.graph.is_in_order
+
+    @property
     def imputes(self) -> bool:
         return True
 

@@ -20,7 +20,7 @@ from streamfit.families.network.graph import Edges, Graph
 from streamfit.families.network.listing import Listing, Row
 from streamfit.families.network.tables import Tables
 from streamfit.families.priors import checked_level
-from streamfit.records.inputs import as_column, as_columns
+from streamfit.records.inputs import as_column
 from streamfit.records.reading import Reading
 from streamfit.records.vocabulary import NO_LABEL
 
@@ -102,21 +102,15 @@ class BayesianNetwork(Estimator):
 
     # Learning.
 
-    def update(self, x: Any, w: float = 1.0, t: Any = None, sequence: Any = None) -> None:
-        if isinstance(x, dict) or self._network.graph.is_in_order:
-            super().update(x, w, t, sequence)
-        else:
-            self.update_many([x], [w])
-
     def update_many(
         self, values: Any, weights: Any = None, t: Any = None, sequence: Any = None
     ) -> None:
         columns, net, row = self._columns(values), self._network.net, None
-        listed = list(columns.values())
-        if weights is None and dense.applies(net, len(listed[0])):
-            row = dense.row_of_columns(net, listed, self._state.labels)
+        if weights is None and dense.applies(net, len(columns[0])):
+            row = dense.row_of_columns(net, columns, self._state.labels)
         if row is None:
-            super().update_many(columns, weights, t, sequence)
+            named = dict(zip(self._field_names(), columns, strict=True))
+            super().update_many(named, weights, t, sequence)
         else:
             self._state.add_row(self._slot, row)
 
@@ -206,18 +200,6 @@ class BayesianNetwork(Estimator):
             values[graph.nodes.index(node)] = number
         reading.raise_if_bad()
         return values
-
-    def _columns(self, values: Any) -> dict[str, pa.Array]:
-        graph = self._network.graph
-        columns, names = as_columns(values, graph.fields)
-        if not any(map(len, columns)):
-            return dict.fromkeys(graph.fields, pa.nulls(0))
-        if len(columns) != len(graph.fields) or not (names or graph.is_in_order):
-            raise BadRecordError(f"give records as dicts or named columns of {graph.fields}")
-        return dict(zip(graph.fields, columns, strict=True))
-
-    def _read(self, values: Any, t: Any, sequence: Any, learn: bool) -> tuple[Reading, Floats]:
-        return super()._read(self._columns(values), t, sequence, learn)
 
     def _score(self, x: Any, score: Any, sequence: Any = None) -> Any:
         def checked(records: Floats) -> Floats:
