@@ -31,6 +31,8 @@ def jobs():
 
 def fit_every_family(fit):
     """By case, what `fit(table, models)` learns."""
+    if fit is not sf.fit:
+        _one_pass()  # first, so that the workers find their kernels compiled
     learned = {}
     for table, members in jobs():
         result = fit(table, [model for _, model in members.values()])

@@ -16,8 +16,9 @@ from streamfit.arrays import Ints
 from streamfit.errors import SourceError, UsageError
 from streamfit.records.inputs import as_column, is_scalar
 from streamfit.records.kinds import Kind
+from streamfit.result import Fit
 from streamfit.run.source import Batch, Divisible, Reject, Shards, Source, Span
-from streamfit.run.steps import Engine
+from streamfit.run.steps import Engine, MapStep
 from streamfit_adapters.tables import flattened
 
 log = logging.getLogger("streamfit")
@@ -156,6 +157,11 @@ class DistributedFrame(MemorySource):
     ) -> Sequence[Source]:
         _check_counted(counted, again)
         return [self]
+
+
+def fit_partition(step: MapStep, records: Any, number: int) -> Fit:
+    """The map step for a partition. Reading uses a source up, so each attempt makes its own."""
+    return step.fit_piece(MemorySource(records, f"partition {number}"))
 
 
 def chunks(data: Any) -> Iterator[Chunk]:

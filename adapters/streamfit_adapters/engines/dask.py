@@ -10,7 +10,7 @@ from streamfit.errors import StreamfitError, UsageError, WorkerError, missing_ex
 from streamfit.result import Fit
 from streamfit.run.source import Source
 from streamfit.run.steps import Engine, MapStep, reduce_step
-from streamfit_adapters.memory import SAMPLE_ROWS, DistributedFrame, MemorySource
+from streamfit_adapters.memory import SAMPLE_ROWS, DistributedFrame, fit_partition
 
 try:
     from dask import delayed
@@ -39,12 +39,13 @@ class DaskEngine(Engine):
         return _PIECES_A_THREAD * max(threads, 1)
 
     def run(self, step: MapStep, pieces: Sequence[Source]) -> Fit:
-        if isinstance(frame := pieces[0], DaskFrame):
-            sources = frame.partitions(step.names.values())
-        else:
-            sources = [delayed(piece, traverse=False) for piece in pieces]
         shared = delayed(step, traverse=False)  # once in the graph, not once in each task
-        fits = [delayed(MapStep.fit_piece)(shared, source) for source in sources]
+        if isinstance(frame := pieces[0], DaskFrame):
+            numbered = enumerate(frame.partitions(step.names.values()))
+            fits = [delayed(fit_partition)(shared, part, number) for number, part in numbered]
+        else:
+            opaque = (delayed(piece, traverse=False) for piece in pieces)
+            fits = [delayed(MapStep.fit_piece)(shared, piece) for piece in opaque]
         while len(fits) > 1:
             starts = range(0, len(fits), _FAN_IN)
             fits = [delayed(reduce_step)(fits[start : start + _FAN_IN]) for start in starts]
@@ -96,10 +97,7 @@ class DaskFrame(DistributedFrame):
 
     def partitions(self, fields: Collection[str]) -> list[Any]:
         wanted = self._frame[[name for name in self._frame.columns if str(name) in fields]]
-        return [
-            delayed(MemorySource)(partition, f"partition {number}")
-            for number, partition in enumerate(wanted.to_delayed())
-        ]
+        return list(wanted.to_delayed())
 
     def _heads(self) -> Iterator[Any]:
         assert isinstance(self.engine, DaskEngine)

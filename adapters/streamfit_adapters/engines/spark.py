@@ -15,7 +15,7 @@ from streamfit.errors import StreamfitError, UsageError, WorkerError
 from streamfit.result import Fit
 from streamfit.run.source import Source
 from streamfit.run.steps import Engine, MapStep, reduce_step
-from streamfit_adapters.memory import SAMPLE_ROWS, DistributedFrame, MemorySource
+from streamfit_adapters.memory import SAMPLE_ROWS, DistributedFrame, MemorySource, fit_partition
 
 _FAN_IN = 32  # fits that one task merges
 _PIECES_A_CORE = 2
@@ -62,15 +62,15 @@ class SparkFrame(DistributedFrame):
 
     def _head(self) -> Iterator[pa.Table]:
         with _explained():
-            head = self._frame.limit(SAMPLE_ROWS).toArrow()
-        yield head
+            rows = self._frame.take(SAMPLE_ROWS)  # `limit` would start on every partition
+        yield from MemorySource([row.asDict(recursive=True) for row in rows]).sample()
 
 
 def _fit_partition(step: MapStep, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     context = TaskContext.get()
     assert context is not None
     number = context.partitionId()
-    yield _packed(number, partial(step.fit_piece, MemorySource(batches, f"partition {number}")))
+    yield _packed(number, partial(fit_partition, step, batches, number))
 
 
 def _fit_pieces(
