@@ -69,6 +69,8 @@ class FilePiece(Source):
         counted = shards.claim(self.shard)
         for file, extent, span in self.stretches:
             own = counted.get(span.id)
+            if file.filesystem is not None:  # a worker may remember the file as it once was
+                file.filesystem.invalidate_cache(file.location)
             last = own or (span if span.end else None)
             with explained(file.name), Content(file, self.options) as content:
                 if not holds(content, own or span):
