@@ -118,6 +118,11 @@ def fit(
     schema_registry: shared.SchemaRegistry = None,
 ) -> None:
     """Learn models from files or Kafka, each record once."""
+    if workers:
+        from streamfit_adapters.processes import start_early
+
+        start_early(workers)
+
     from streamfit.run.api import run_fit
     from streamfit.snapshots.folder import StateFolder
     from streamfit_adapters.cli.display import print_snapshot
