@@ -145,3 +145,15 @@ def test_the_objective_never_falls_and_shards_add_exactly(family):
         assert objective == pytest.approx(whole, rel=1e-12)
         objectives.append(objective)
     assert (np.diff(objectives) > 0).all()
+
+
+def test_rounds_from_the_command_line(cli, tmp_path):
+    records = clusters(np.random.default_rng(0), 3000)
+    for name, part in (("few.csv", records[:60]), ("all.csv", records)):
+        np.savetxt(tmp_path / name, part, delimiter=",", header="x,y", comments="")
+    model = "--model", "mixture(x, y, k=3)"
+    assert cli("fit", "few.csv", *model, "-o", "start.parquet").status == 0
+    result = cli("fit", "all.csv", *model, "--init", "start.parquet", "--rounds", 6, "--json").json
+    assert (np.diff(result["objectives"]) > -1e-8).all()
+    peer = GaussianMixture(3, tol=1e-9, random_state=0).fit(records)
+    assert result["objectives"][-1] == pytest.approx(peer.score(records) * 3000, abs=0.01)
