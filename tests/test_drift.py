@@ -52,6 +52,7 @@ def test_a_stationary_control_raises_no_more_alarms_than_it_should(tmp_path, pro
     assert len(p) == KEYS
     assert np.mean(p < 0.05) <= 0.1
     assert np.mean(p < 0.01) <= 0.02
+    assert np.mean(p < 0.001) <= 0.002
     assert not found.moved
 
 
@@ -96,7 +97,9 @@ def changed(records):
     """Numbers move, or else one record takes the place of half of them."""
     if records.dtype.kind == "f":
         return records + 3 * records.std(axis=0)
-    records[::2] = max(records[:50].tolist(), key=records[:50].tolist().count)
+    early = records[:50].tolist()
+    is_count = records.dtype.kind == "i" and records.ndim == 1
+    records[::2] = max(early) if is_count else max(early, key=early.count)
     return records
 
 

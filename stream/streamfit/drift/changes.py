@@ -55,10 +55,7 @@ def changes(first: Side, second: Side, tested: bool) -> Changes:
 
     def test(noises: Sequence[Noise], wanted: Mask, independent: bool) -> None:
         wanted = wanted & np.isfinite(change) & ~np.isnan(noises[1].variances[:, 0])
-        floored = [
-            n._replace(variances=np.maximum(n.variances, f))
-            for n, f in zip(noises, floors, strict=True)
-        ]
+        floored = [_floored(*pair) for pair in zip(noises, floors, strict=True)]
         for chosen in noises[0].groups(names, wanted & enough):
             own = [noise.of(chosen) for noise in floored]
             p[chosen], margin[chosen] = p_values(change[chosen], own, independent)
@@ -72,6 +69,16 @@ def changes(first: Side, second: Side, tested: bool) -> Changes:
     low, high = (scales.back(scales.forth(after) + sign * margin) - before for sign in (-1, 1))
     own_paths = [paths[number] for number in (cells // numbering.keys).tolist()]
     return Changes(slots, own_paths, before, after, low, high, p, assumed)
+
+
+def _floored(noise: Noise, floor: Floats) -> Noise:
+    """Panes far below the floor are as good as equal: what varies in them is the prior's pull."""
+    flat = noise.variances[:, :1] < floor / 100
+    return noise._replace(
+        variances=np.maximum(noise.variances, floor),
+        log_likelihoods=np.where(flat, 0, noise.log_likelihoods),
+        lumpiness=np.where(flat[:, 0], 1, noise.lumpiness),
+    )
 
 
 def _if_independent(side: Side, rows: Ints, cells: Ints, numbering: Numbering) -> Noise:
