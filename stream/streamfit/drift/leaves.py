@@ -64,7 +64,7 @@ def ranks(params: Mapping[str, Any]) -> list[int]:
     """Each component's place by its first mean or rate, or else by weight. EM's order is chance."""
     by = next(params[name] for name in _RANKED_BY if name in params)
     firsts = np.array([np.ravel(value)[0] for value in by], float)
-    return np.argsort(np.argsort(firsts, kind="stable")).tolist()
+    return [int(rank) for rank in np.argsort(np.argsort(firsts, kind="stable"))]
 
 
 def _state_names(columns: dict[str, pa.Array]) -> list[list[str]]:
