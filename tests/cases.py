@@ -106,15 +106,9 @@ CASES = [
 
 
 def each(cases=CASES, where=lambda case: True):
-    """Runs a test once for each case. A case stays with one worker, which compiles its kernels."""
+    """Runs a test once for each case."""
     chosen = [case for case in cases if where(case)]
-    return pytest.mark.parametrize(
-        "case",
-        [
-            pytest.param(case, id=case.name, marks=pytest.mark.xdist_group(case.name))
-            for case in chosen
-        ],
-    )
+    return pytest.mark.parametrize("case", chosen, ids=[case.name for case in chosen])
 
 
 def fitted(case, records, **arguments):

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,6 +51,25 @@ def cli(capsys, tmp_path, monkeypatch):
         return Result(status, *capsys.readouterr())
 
     return call
+
+
+# Words in a test's id, and the group that they put it in.
+SHARING_KERNELS = {
+    "network|bif": "networks",
+    "hmm|tagger|markov|mixture|classes|components": "components",
+    "density|kde|knn": "densities",
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that need the same kernels stay with one worker, so that only it compiles them."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            groups = (
+                group for words, group in SHARING_KERNELS.items() if re.search(words, item.nodeid)
+            )
+            item.add_marker(pytest.mark.xdist_group(next(groups, item.path.name)))
 
 
 @pytest.hookimpl(wrapper=True)

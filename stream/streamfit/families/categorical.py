@@ -41,6 +41,8 @@ class CategoricalFamily(Family):
     prior: float  # any other label's
     counts_only: bool
 
+    grows = True
+
     def width(self) -> int:
         return TABLE + table.EMPTY
 
@@ -127,10 +129,6 @@ class CategoricalFamily(Family):
     @property
     def kinds(self) -> tuple[Kind, ...]:
         return (Kind.LABEL,)
-
-    @property
-    def grows(self) -> bool:
-        return True
 
     def params(self, row: Floats, names: Names) -> dict[str, Any]:
         entries = self._entries(row, np.zeros(1, np.int64))

@@ -19,6 +19,8 @@ class CountWindowFamily(WindowFamily):
     size: int
     label_columns: Ints
 
+    merges_exactly = True
+
     def width(self) -> int:
         return self.length_for(0)
 
@@ -90,10 +92,6 @@ class CountWindowFamily(WindowFamily):
                 at = self.place(row, record) + column
                 row[at] = codes[int(row[at])] if row[at] >= 0 else row[at]
         row[FRESH_UNTIL] = row[SPLIT] = 0
-
-    @property
-    def merges_exactly(self) -> bool:
-        return True
 
     def held(self, row: Floats) -> float:
         return float(min(row[SEEN], self.size))

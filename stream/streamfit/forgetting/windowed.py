@@ -23,6 +23,9 @@ _REFITS = 16  # for each window's worth of records
 class WindowFamily(WrapperFamily):
     exact: bool  # whether inner rows have a fixed width
 
+    grows = True
+    in_blocks = True
+
     def catch_up(self, row: Floats, live: Floats) -> None:
         """Make `live` the inner row of the whole window."""
         raise NotImplementedError
@@ -50,14 +53,6 @@ class WindowFamily(WrapperFamily):
         """Copy all but the body."""
         copy(row[:BODY], roomier)
         copy(row[self.live_start(row) :], roomier[self.live_start(roomier) :])
-
-    @property
-    def grows(self) -> bool:
-        return True
-
-    @property
-    def in_blocks(self) -> bool:
-        return True
 
     @property
     def must_settle(self) -> bool:

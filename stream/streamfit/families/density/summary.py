@@ -37,6 +37,9 @@ class DensityFamily(Family):
 
     d: int
 
+    grows = True
+    in_blocks = True
+
     def width(self) -> int:
         return HEADER + _LEAST_BLOCK * (self.d + 1)
 
@@ -97,14 +100,6 @@ class DensityFamily(Family):
     @property
     def kinds(self) -> tuple[Kind, ...]:
         return (Kind.NUMBER,) * self.d
-
-    @property
-    def grows(self) -> bool:
-        return True
-
-    @property
-    def in_blocks(self) -> bool:
-        return True
 
     @property
     def capacity(self) -> int:

@@ -35,6 +35,10 @@ class HiddenFamily(Family):
     memory: int
     seed: int
 
+    is_sequence = True
+    grows = True
+    in_blocks = True
+
     def width(self) -> int:
         return HEADER
 
@@ -124,18 +128,6 @@ class HiddenFamily(Family):
     @property
     def domain(self) -> str:
         return self.components.domain
-
-    @property
-    def is_sequence(self) -> bool:
-        return True
-
-    @property
-    def grows(self) -> bool:
-        return True
-
-    @property
-    def in_blocks(self) -> bool:
-        return True
 
     def learner(self, row: Floats) -> Learner:
         return rows.unpack(row, Learner(self.components, self.k, self.memory, self.seed))

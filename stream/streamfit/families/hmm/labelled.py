@@ -38,6 +38,10 @@ class LabelledFamily(Family):
     components: Components
     emissions: NumberEmissions | LabelEmissions
 
+    is_sequence = True
+    grows = True
+    must_settle = True
+
     def chain_at(self, capacity: float) -> int:
         return BLOCKS + int(capacity) * (OWN + self.emissions.width)
 
@@ -132,18 +136,6 @@ class LabelledFamily(Family):
     @property
     def domain(self) -> str:
         return self.components.domain
-
-    @property
-    def is_sequence(self) -> bool:
-        return True
-
-    @property
-    def grows(self) -> bool:
-        return True
-
-    @property
-    def must_settle(self) -> bool:
-        return True
 
     def digest(self, row: Floats, x: Floats) -> Floats:
         raise LimitError(

@@ -42,6 +42,10 @@ class MarkovFamily(Family):
     prior: float
     spare: int = 0
 
+    is_sequence = True
+    grows = True
+    must_settle = True
+
     def table_at(self) -> int:
         return CONTEXT + 3 * self.order
 
@@ -127,18 +131,6 @@ class MarkovFamily(Family):
     @property
     def kinds(self) -> tuple[Kind, ...]:
         return (Kind.LABEL,)
-
-    @property
-    def is_sequence(self) -> bool:
-        return True
-
-    @property
-    def grows(self) -> bool:
-        return True
-
-    @property
-    def must_settle(self) -> bool:
-        return True
 
     def settle(self, state: State) -> State:
         return state.with_rows(map(self.settled, state))

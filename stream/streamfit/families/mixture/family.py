@@ -31,6 +31,9 @@ class MixtureFamily(Family):
     starts: int
     seed: int
 
+    grows = True
+    in_blocks = True
+
     def width(self) -> int:
         return HEADER
 
@@ -118,14 +121,6 @@ class MixtureFamily(Family):
     @property
     def domain(self) -> str:
         return self.components.domain
-
-    @property
-    def grows(self) -> bool:
-        return True
-
-    @property
-    def in_blocks(self) -> bool:
-        return True
 
     @cached_property
     def learner(self) -> Learner:

@@ -28,6 +28,10 @@ class NetworkFamily(Family):
     net: Net
     graph: Graph
 
+    grows = True
+    in_blocks = True
+    imputes = True
+
     def width(self) -> int:
         return rows.EMPTY
 
@@ -83,24 +87,12 @@ class NetworkFamily(Family):
         return tuple(Kind.NUMBER if node in numeric else Kind.LABEL for node in self.graph.fields)
 
     @property
-    def grows(self) -> bool:
-        return True
-
-    @property
-    def in_blocks(self) -> bool:
-        return True
-
-    @property
     def merges_exactly(self) -> bool:
         return not self.graph.hidden
 
     @property
     def needs_names(self) -> bool:
         return not self.graph.is_in_order
-
-    @property
-    def imputes(self) -> bool:
-        return True
 
     def digest(self, row: Floats, x: Floats) -> Floats:
         em.refuse_past_limit(self.net, row, x[None])
