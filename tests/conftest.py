@@ -55,9 +55,10 @@ def cli(capsys, tmp_path, monkeypatch):
 
 # Words in a test's id, and the group that they put it in.
 SHARING_KERNELS = {
-    "network|bif": "networks",
-    "hmm|tagger|markov|mixture|classes|components": "components",
-    "density|kde|knn": "densities",
+    "network|bif": "network",
+    "hmm|tagger|markov": "sequence",
+    "mixture|classes|components": "mixture",
+    "density|kde|knn": "density",
 }
 
 

@@ -13,8 +13,6 @@ from streamfit import limits
 from streamfit.errors import LimitError, UsageError
 from streamfit.families.network import bif
 
-pytestmark = pytest.mark.xdist_group("network")
-
 CLEAN = """network garden { }
 variable rain { type discrete [ 2 ] { no, yes }; }
 variable hose { type discrete [ 2 ] { off, on/auto }; }

@@ -12,8 +12,6 @@ import streamfit as sf
 from streamfit.compiled.jit import kernel
 from streamfit.errors import LimitError, UsageError
 
-pytestmark = pytest.mark.xdist_group("kde")
-
 SHAPES = {
     "normal": lambda rng, n: rng.normal(size=n),
     "bimodal": lambda rng, n: rng.normal(size=n) * 0.3 + 6 * (rng.random(n) < 0.3),

@@ -12,8 +12,6 @@ import streamfit as sf
 from cases import symbols as sticky_symbols
 from streamfit.errors import LimitError, UsageError
 
-pytestmark = pytest.mark.xdist_group("hmm")
-
 STICKY = [[0.9, 0.1], [0.2, 0.8]]
 
 

@@ -13,8 +13,6 @@ import streamfit as sf
 from cases import assert_same
 from streamfit.errors import LimitError
 
-pytestmark = pytest.mark.xdist_group("tagger")
-
 
 def tagger_of(records, sequence=None, **options):
     model = sf.HMM(state="tag", family="categorical", **options)

@@ -12,8 +12,6 @@ import streamfit as sf
 from cases import assert_same
 from streamfit.errors import LimitError, UsageError
 
-pytestmark = pytest.mark.xdist_group("markov")
-
 
 def chain_of(labels, sequence=None, weights=None, **options):
     chain = sf.MarkovChain(**options)

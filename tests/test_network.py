@@ -25,8 +25,6 @@ from networks import (
 )
 from streamfit.errors import LimitError, UsageError
 
-pytestmark = pytest.mark.xdist_group("network")
-
 
 def test_maximum_likelihood_tables():
     rows = [{"sprinkler": s, "rain": r} for s, r in [(0, 0), (1, 0), (0, 1)]]

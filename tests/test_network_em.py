@@ -24,8 +24,6 @@ from networks import (
 from streamfit.errors import LimitError
 from streamfit.families.network import em
 
-pytestmark = pytest.mark.xdist_group("network")
-
 
 @pytest.mark.parametrize("repeats", [1, 3000])
 @pytest.mark.parametrize("blanks", [0, 100])

@@ -18,8 +18,6 @@ from pgmpy.structure_score import BIC, BDeu, LogLikelihood
 import streamfit as sf
 from networks import chances, network, records, row_of
 
-pytestmark = pytest.mark.xdist_group("network")
-
 
 def known(data, name):
     return sf.BayesianNetwork.from_bif(data / f"networks/{name}.bif", ess=1)

@@ -42,7 +42,7 @@ def far_apart_units(rng, count):
         (lambda: sf.Decayed(sf.Gaussian(), half_life=20), normal),
         (lambda: sf.Window(sf.Gaussian(), size=20), normal),
         pytest.param(lambda: sf.Mixture(3), two_peaks, marks=with_mixtures),
-        pytest.param(sf.KDE, two_peaks, marks=pytest.mark.xdist_group("kde")),
+        pytest.param(sf.KDE, two_peaks, marks=pytest.mark.xdist_group("density")),
     ],
 )
 def test_scipy(make, draw):
@@ -68,7 +68,7 @@ def test_scipy_has_the_positions_of_labels(make):
         pytest.param(lambda: sf.Mixture(3), clusters, marks=with_mixtures),
         pytest.param(lambda: sf.Mixture(3, covariance="diagonal"), clusters, marks=with_mixtures),
         pytest.param(lambda: sf.Window(sf.Mixture(3), size=200), clusters, marks=with_mixtures),
-        pytest.param(sf.KDE, correlated, marks=pytest.mark.xdist_group("kde_3d")),
+        pytest.param(sf.KDE, correlated, marks=pytest.mark.xdist_group("density")),
     ],
 )
 def test_scikit_learn(make, draw):
