@@ -26,7 +26,10 @@ def jobs():
             packed.append(job := ({}, {}))
         job[0].update(columns)
         job[1][spec_of(model)] = case, model
-    return [(pa.table(columns), members) for columns, members in packed]
+    # Without the number, a record with no values would be a blank line of CSV.
+    return [
+        (pa.table({"number": range(RECORDS), **columns}), members) for columns, members in packed
+    ]
 
 
 def fit_every_family(fit):

@@ -59,10 +59,11 @@ def test_partitions_keep_their_order_and_a_retried_one_counts_once(spark):
 
     numbers = spark.range(1000, numPartitions=34).mapInArrow(fails_once, "id long")
     frame = numbers.where("id >= 100").selectExpr("named_struct('s', id % 7) as at", "id as `a.b`")
+    expected = sf.fit({"s": [i % 7 for i in range(100, 1000)]}, "markov(s)")["markov(s)"]
     fit = sf.fit(frame, ['markov("at.s")', 'gaussian("a.b")'])
     chain, gaussian = fit.values()
     assert (gaussian.n, gaussian.mean) == (900, 549.5)
-    assert_same(chain, sf.fit({"s": [i % 7 for i in range(100, 1000)]}, "markov(s)")["markov(s)"])
+    assert_same(chain, expected)
 
 
 def test_rounds_over_a_data_frame_and_over_files(spark, tmp_path):

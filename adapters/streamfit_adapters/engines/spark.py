@@ -31,8 +31,8 @@ class SparkEngine(Engine):
 
     def run(self, step: MapStep, pieces: Sequence[Source]) -> Fit:
         if isinstance(frame := pieces[0], SparkFrame):
-            columns = frame.columns(step.names.values())
-            fits = columns.mapInArrow(partial(_fit_partition, step), _SCHEMA)
+            names, columns = frame.columns(step.names.values())
+            fits = columns.mapInArrow(partial(_fit_partition, step, names), _SCHEMA)
         else:
             numbers = self._session.range(len(pieces), numPartitions=len(pieces))
             fits = numbers.mapInArrow(partial(_fit_pieces, step, pieces), _SCHEMA)
@@ -51,14 +51,16 @@ class SparkFrame(DistributedFrame):
         self._frame = frame
         super().__init__(self._head(), SparkEngine(frame.sparkSession))
 
-    def columns(self, fields: Collection[str]) -> Any:
-        """The columns that are these fields, or structs that hold them."""
-        wanted = [
-            "`" + name.replace("`", "``") + "`"
+    def columns(self, fields: Collection[str]) -> tuple[list[str], Any]:
+        """The names of the columns that are or hold these fields, and a frame of them alone."""
+        names = [
+            name
             for name in self._frame.columns
             if any(f"{field}.".startswith(f"{name}.") for field in fields)
         ]
-        return self._frame.select(*wanted)
+        chosen = self._frame.select(*("`" + name.replace("`", "``") + "`" for name in names))
+        # `mapInArrow` cannot take a name with a dot in it.
+        return names, chosen.toDF(*(f"column_{number}" for number in range(len(names))))
 
     def _head(self) -> Iterator[pa.Table]:
         with _explained():
@@ -66,11 +68,14 @@ class SparkFrame(DistributedFrame):
         yield from MemorySource([row.asDict(recursive=True) for row in rows]).sample()
 
 
-def _fit_partition(step: MapStep, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _fit_partition(
+    step: MapStep, names: list[str], batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
     context = TaskContext.get()
     assert context is not None
     number = context.partitionId()
-    yield _packed(number, partial(fit_partition, step, batches, number))
+    named = (batch.rename_columns(names) for batch in batches)
+    yield _packed(number, partial(fit_partition, step, named, number))
 
 
 def _fit_pieces(
