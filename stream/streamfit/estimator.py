@@ -240,4 +240,6 @@ def listed(value: Any) -> list[Any] | None:
 
 
 def _native(value: Any) -> Any:
+    if isinstance(value, float):  # the usual case, for which `item` is ten times slower
+        return float(value)
     return value.item() if isinstance(value, np.generic | np.ndarray) and not value.ndim else value

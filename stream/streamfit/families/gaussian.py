@@ -87,14 +87,14 @@ class GaussianFamily(Family):
 
     def params(self, row: Floats, names: Names) -> dict[str, Any]:
         n, defined = row[WEIGHT], row[WEIGHT] / row[WEIGHT]  # 1, or NaN with no records
-        mean, (shift, *_) = row[ORIGIN] + row[OFFSET], self.posterior(row)
+        mean, bounded = row[ORIGIN] + row[OFFSET], defined + 0 * row[MIN]  # 0 · ∞ is NaN too
         return {
             "mean": mean * defined,
             "var": row[SCATTER] / n,
             "sample_var": np.where(n > 1, row[SCATTER] / (n - 1), np.nan),
-            "min": np.where(np.isinf(row[MIN]), np.nan, row[MIN] * defined),
-            "max": np.where(np.isinf(row[MAX]), np.nan, row[MAX] * defined),
-        } | ({"posterior_mean": mean + shift} if self.prior_weight else {})
+            "min": row[MIN] * bounded,
+            "max": row[MAX] * bounded,
+        } | ({"posterior_mean": mean + self.posterior(row)[0]} if self.prior_weight else {})
 
 
 @helper()
