@@ -85,8 +85,8 @@ def _bernoulli(ax: Axes, model: Any, params: Params) -> None:
 
 
 def _labels(ax: Axes, model: Any, params: Params) -> None:
-    values = dict(sorted(params.get("probs", params["counts"]).items(), key=lambda kv: -kv[1]))
     chances = "probs" in params
+    values = dict(sorted(params["probs" if chances else "counts"].items(), key=lambda kv: -kv[1]))
     marks.bars(ax, values, model.interval() if chances else {}, _CHANCE if chances else "count")
 
 

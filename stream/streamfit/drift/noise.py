@@ -17,7 +17,7 @@ from streamfit.panes import PANES
 
 # Each process is a correlation time, in panes, and the slow part's share of a pane's variance, with
 # its prior weight. A faint part that is as slow as the period is long counts as drift, not noise.
-_PROCESSES = {
+_PROCESSES: dict[tuple[float, float], float] = {
     (1.0, 0.0): 14.0,  # white noise alone
     **{(time, 1.0): 3.0 for time in (0.25, 0.5, 1, 2, 4, 8, 16)},
     **{(time, 0.9): 1.0 for time in (1, 2, 4, 8, 16)},
