@@ -138,7 +138,9 @@ def test_a_mostly_bad_source_fails_and_can_be_read_again(cli):
         (["--half-life", "soon"], "a duration such as"),
         (["--half-life", "1h"], "--time"),
         (["--every", "1h"], "needs --state"),
-        (["--scores", "readings.csv"], "would be overwritten"),
+        (["--scores", "readings.csv"], "among the inputs"),
+        (["--scores", "s", "-o", "s"], "another output"),
+        (["--window", "1M"], "1m for a minute"),
         (["--no-such-option"], "No such option"),
     ],
 )
@@ -154,7 +156,7 @@ def test_a_wrong_call_exits_with_2_and_names_the_cause(cli, readings, arguments,
         (["-m", "poisson(temperature)"], "gaussian and poisson"),
         (["-m", "gaussian(temperature, prior=(0, 1, 1, 1))"], "prior is None in one"),
         (["--by", "sensor"], "--by"),
-        (["--missing", "5"], "--missing"),
+        (["--weight", "temperature"], "--weight"),
         (["--half-life", "10"], "gaussian and decayed"),
     ],
 )
@@ -199,3 +201,41 @@ def test_help_and_show_never_load_numba(cli, readings):
     )
     shown = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (shown.returncode, "4 records" in shown.stdout) == (0, True)
+
+
+@pytest.mark.parametrize("source", ["logs", "logs/*.csv", "**/*.csv"])
+def test_scores_may_not_land_among_the_inputs(cli, source):
+    Path("logs").mkdir()
+    Path("logs/a.csv").write_text(READINGS)
+    for target in ("logs/a.csv", "logs/new.csv"):
+        with pytest.raises(sf.StreamfitError, match="among the inputs"):
+            sf.fit(source, scores=target)
+    assert Path("logs/a.csv").read_text() == READINGS
+
+
+def test_a_run_continues_whose_output_is_only_named_like_an_input(cli, readings):
+    Path("out").mkdir()
+    command = ("fit", "*.csv", "--state", "run", "--scores", "out/readings.csv", "--json")
+    assert cli(*command).json == cli(*command).json
+
+
+def test_a_new_spelling_of_missing_can_be_added_to_a_state(cli):
+    lines = [f"{hour * 3600},{hour}\n" for hour in range(3)]
+    Path("in.csv").write_text("t,x\n" + "".join(lines))
+    command = ("fit", "in.csv", "--time", "t", "--every", "1h", "--state", "run", "--json")
+    cli(*command)
+    Path("in.csv").write_text("t,x\n" + "".join(lines) + "20000,7\n" + "20001,MM\n" * 9)
+    assert cli(*command).status == 1
+    assert len(list(Path("run/snapshots/files").iterdir())) == 2
+    assert cli(*command, "--missing", "MM").json["models"][0]["missing"] == 9
+    assert "--missing" in cli(*command).err
+
+
+def test_a_field_in_two_roles_keeps_the_dialect_and_the_spelling(cli):
+    Path("in.csv").write_text("day;x\n25/01/2026;1,5\n25/01/2026;007\n25/01/2026;7\n")
+    models = ("-m", "gaussian(X)", "-m", "count(x)")
+    moments, labels = cli("fit", "in.csv", "--by", "day", "--time", "day", *models, "--json").json[
+        "models"
+    ]
+    assert (moments["key"], moments["params"]["min"]) == ({"day": "25/01/2026"}, 1.5)
+    assert labels["params"]["counts"] == {"007": 1, "1,5": 1, "7": 1}

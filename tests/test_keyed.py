@@ -86,3 +86,24 @@ def test_too_many_keys_labels_or_bytes_are_refused(monkeypatch):
         sf.Keyed(sf.Gaussian()).update_many(range(100), range(100))
     with pytest.raises(LimitError, match="at most 256 fields"):
         sf.MultivariateGaussian().update([0] * 257)
+
+
+def test_a_key_field_may_be_called_key():
+    frame = pd.DataFrame({"key": ["a", "a"], "x": [1, 3]})
+    keyed = sf.Keyed(sf.Gaussian().reading("x"), by="key")
+    keyed.update_many(frame, frame)
+    assert keyed["a"].mean == 2
+    with pytest.raises(sf.MismatchError, match="different keys"):
+        keyed.merge(sf.fit({"key2": ["a"], "x": [1]}, by="key2")["gaussian(x)"])
+
+
+@pytest.mark.parametrize("unit", ["D", "m", "ns"])
+def test_numpy_times_are_one_key_and_one_time_singly_and_in_arrays(unit):
+    days = np.array(["2026-01-01", "2026-01-02"], f"datetime64[{unit}]")
+    keyed = sf.Keyed(sf.Decayed(sf.Gaussian(), "1d"))
+    keyed.update_many(days[:1], [1], t=days[:1])
+    keyed.update(days[0], 1, t=days[1])
+    with pytest.raises(sf.BadRecordError):
+        keyed.update(days[0], 1, t=pd.NaT)
+    keyed.update(days[0], 1, t="20260103")
+    assert (len(keyed), keyed[days[0]].n) == (1, 1.75)

@@ -201,3 +201,10 @@ def test_multivariate_densities_agree_with_scipy(prior):
     assert model.predictive.logpdf(probe) == pytest.approx(student.logpdf(probe))
     assert model.log_likelihood == pytest.approx(normal.logpdf(values).sum())
     assert np.cov(model.sample(50_000, seed=0).T) == pytest.approx(normal.cov, abs=0.1)
+
+
+def test_rows_of_pandas_are_read_by_name():
+    frame = pd.DataFrame({"a": [1, 3], "b": [10, 30]})
+    for rows in ([row for _, row in frame.iterrows()], frame.itertuples()):
+        model = one_at_a_time(rows, lambda: sf.MultivariateGaussian().reading("b", "a"))
+        assert model.mean.tolist() == [20, 2]

@@ -94,3 +94,9 @@ def test_an_uncommitted_tail_is_discarded_and_text_stays_text(cli):
         ["in.csv:2", "'=1+1"],
         ["in.csv:3", "-5"],
     ]
+
+
+def test_frozen_scores_need_no_times_and_give_none_for_new_keys():
+    fit = sf.fit({"k": ["a"] * 3, "t": [1, 2, 3], "x": [0, 0, 2]}, "count(x)", by="k", time="t")
+    scores = sf.score(fit, {"k": ["a", "a", "b"], "x": [0, -200, 0]}, missing=-200)
+    assert scores["surprise"].to_pylist() == [pytest.approx(math.log(2)), None, None]

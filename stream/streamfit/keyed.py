@@ -19,7 +19,6 @@ from streamfit.shortcut import shortcut
 from streamfit.state import State
 
 Model = TypeVar("Model", bound=Estimator)
-UNNAMED = "key"
 
 
 class Keyed(Tabular, Mapping[Any, Model], Generic[Model]):
@@ -39,7 +38,9 @@ class Keyed(Tabular, Mapping[Any, Model], Generic[Model]):
             raise UsageError(f"Keyed takes an estimator such as Gaussian(), not {model!r:.80}")
         self.model = model.empty()  # its state holds the rows of all the keys
         self._state.reset(self._state.family, 0)
-        self._index = KeyIndex([UNNAMED] if by is None else [by] if isinstance(by, str) else by)
+        self._index = (
+            KeyIndex.unnamed(1) if by is None else KeyIndex([by] if isinstance(by, str) else by)
+        )
 
     @classmethod
     def over(cls, index: KeyIndex, model: Model) -> Self:
@@ -94,9 +95,9 @@ class Keyed(Tabular, Mapping[Any, Model], Generic[Model]):
             raise MismatchError(f"cannot merge a keyed model with {type(other).__name__}")
         self.model._match(other.model)
         if len(other):
-            if not self and self.by == (UNNAMED,):
-                self._index = KeyIndex(other.by)
-            check_same_key(self.by, other.by)
+            if not self and not self._index.is_named:
+                self._index = KeyIndex(other.by, other._index.is_named)
+            self._index.check_same(other._index)
             keys = other._index.columns()
             self.state.check_order(other.state, self._index.slots(keys, learn=False), consecutive)
             slots = self._index.slots(keys)
@@ -157,7 +158,7 @@ class Keyed(Tabular, Mapping[Any, Model], Generic[Model]):
             state.resize(len(index))
 
     def _shortcut(self, name: str, method: Callable[..., Any]) -> Callable[..., Any] | None:
-        if not self and self.by == (UNNAMED,):  # the index may yet be replaced
+        if not self and not self._index.is_named:  # the index may yet be replaced
             return None
         twin = MethodType(method, self.over(self._index, self.model))
         return self._state.builtin(name, twin, slot_of_key=self._index.remembered)
@@ -170,16 +171,16 @@ class Keyed(Tabular, Mapping[Any, Model], Generic[Model]):
         ):
             columns = [as_column(column) for column in keys]  # an array for each field
         else:
-            columns = as_columns(keys, None if _is_unnamed(self.by) else self.by).arrays
-        unfixed = not self and self.by == (UNNAMED,)
+            columns = as_columns(keys, self.by if self._index.is_named else None).arrays
+        unfixed = not self and not self._index.is_named
         if reading.count and len(columns) != len(self.by) and not unfixed:
             raise BadRecordError(f"expected a key of {len(self.by)} field(s), not {len(columns)}")
-        return [reading.keys(UNNAMED, column) for column in columns]
+        return [reading.keys("key", column) for column in columns]
 
     def _take_fields(self, count: int) -> None:
         """The first keys say how many fields an unnamed key has."""
         if count != len(self.by):
-            self._index = KeyIndex([f"{UNNAMED}{i}" for i in range(count)])
+            self._index = KeyIndex.unnamed(count)
 
     def _score(self, keys: Any, values: Any, loop: Any) -> Any:
         if is_scalar(keys) or (isinstance(keys, tuple) and len(keys) == len(self.by) > 1):
@@ -207,14 +208,3 @@ class Keyed(Tabular, Mapping[Any, Model], Generic[Model]):
         state = self.state.take(used)
         state.resize(len(used) + 1)
         return state, position[slots]
-
-
-def check_same_key(mine: Sequence[str], theirs: Sequence[str]) -> None:
-    """Keys agree if their fields do. Fields that Python left unnamed agree with any."""
-    unnamed = _is_unnamed(mine) or _is_unnamed(theirs)
-    if len(mine) != len(theirs) or (tuple(mine) != tuple(theirs) and not unnamed):
-        raise MismatchError(f"cannot merge different keys: by {list(mine)} and by {list(theirs)}")
-
-
-def _is_unnamed(fields: Sequence[str]) -> bool:
-    return all(field.rstrip("0123456789") == UNNAMED for field in fields)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -12,15 +13,16 @@ import pyarrow as pa
 
 from streamfit import limits
 from streamfit.arrays import Floats, Ints, grown
-from streamfit.errors import MismatchError, unknown
+from streamfit.errors import MismatchError, UsageError, unknown
 from streamfit.estimator import Estimator
 from streamfit.handover import Tabular
-from streamfit.keyed import Keyed, check_same_key
+from streamfit.keyed import Keyed
 from streamfit.panes import Panes, Subject
 from streamfit.records.keys import KeyIndex
 from streamfit.run.regrown import refuse_regrown
 from streamfit.run.source import Reject, Span
 from streamfit.snapshots.header import Setup, Tally
+from streamfit.spec import parse_spec
 
 Models = dict[str, Keyed[Any]]  # by spec
 NEVER = -np.inf
@@ -89,6 +91,8 @@ class Fit(Tabular, Mapping[str, Any]):
         return self._last_seen[: len(self.index)]
 
     def __getitem__(self, spec: str) -> Any:
+        with suppress(UsageError):
+            spec = spec if spec in self.models else str(parse_spec(spec))
         if spec not in self.models:
             raise KeyError(str(unknown("model", spec, self.models)))
         return self.models[spec] if self.by else self.models[spec][()]
@@ -208,7 +212,7 @@ class Fit(Tabular, Mapping[str, Any]):
 
     def twins(self, other: "Fit") -> dict[str, str]:
         """For each of these models, the spec of the same one in `other`. Raises if they differ."""
-        check_same_key(self.by, other.by)
+        self.index.check_same(other.index)
         for role in ("weight", "sequence"):
             if (mine := getattr(self.setup, role)) != (theirs := getattr(other.setup, role)):
                 raise MismatchError(

@@ -1,6 +1,7 @@
 """`streamfit fit`."""
 
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -128,7 +129,7 @@ def fit(
     from streamfit_adapters.cli.display import print_snapshot
     from streamfit_adapters.cli.progress import progress_views
 
-    refuse_overwriting(sources, output, scores)
+    refuse_overwriting([*sources, scores], output)
     observers = progress_views()
     if publish:
         from streamfit_adapters.kafka import Publisher
@@ -162,8 +163,20 @@ def given(context: typer.Context, but: tuple[str, ...]) -> dict[str, Any]:
     }
 
 
-def refuse_overwriting(sources: list[str], *outputs: str | None) -> None:
-    for output in (Path(name) for name in outputs if name and Path(name).is_file()):
-        for source in sources:
-            if (Path(source).is_file() and output.samefile(source)) or output.match(source):
-                raise UsageError(f"{output} is an input, and would be overwritten")
+def refuse_overwriting(inputs: Iterable[str | None], output: str | None) -> None:
+    if output and output != "-":
+        from streamfit_adapters.files.locations import would_match
+
+        if any(would_match(name, output) for name in inputs if name):
+            raise UsageError(f"{output} is also an input or another output; write somewhere else")
+
+
+def refuse_replacing(stored: str, output: str | None) -> None:
+    """An output may go inside a state folder, but not over a snapshot that is being read."""
+    if (
+        output
+        and Path(output).is_file()
+        and Path(stored).exists()
+        and Path(output).samefile(stored)
+    ):
+        raise UsageError(f"{output} is the input, and would be overwritten")

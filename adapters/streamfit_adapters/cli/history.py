@@ -72,10 +72,10 @@ def report(
     key: Key = None,
 ) -> None:
     """Write one self-contained HTML page: the models, their history, what moved, the rejects."""
-    from streamfit_adapters.cli.fit import refuse_overwriting
+    from streamfit_adapters.cli.fit import refuse_replacing
     from streamfit_adapters.report import report
 
-    refuse_overwriting([stored], output)
+    refuse_replacing(stored, output)
     report(stored, output, key or ())
     log.info("wrote %s", output)
 

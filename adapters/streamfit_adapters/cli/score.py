@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from streamfit_adapters.cli import options as shared
-from streamfit_adapters.cli.fit import given, refuse_overwriting
+from streamfit_adapters.cli.fit import given, refuse_replacing
 from streamfit_adapters.cli.options import Texts, option
 
 
@@ -37,6 +37,6 @@ def score(
     """Score each record under a frozen model, as JSON Lines."""
     from streamfit.run import frozen
 
-    refuse_overwriting([stored, *sources], output)
+    refuse_replacing(stored, output)
     options = given(context, but=("stored", "sources", "output"))
     frozen.score(stored, sources, scores=output, **options)

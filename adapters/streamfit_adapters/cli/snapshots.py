@@ -76,9 +76,9 @@ def export(
     from streamfit.snapshots.folder import open_snapshot
     from streamfit_adapters import exports
     from streamfit_adapters.cli.display import print_bytes
-    from streamfit_adapters.cli.fit import refuse_overwriting
+    from streamfit_adapters.cli.fit import refuse_replacing
 
-    refuse_overwriting([stored], output)
+    refuse_replacing(stored, output)
     snapshot = open_snapshot(stored)
     chunks: Iterable[bytes]
     if to is ExportFormat.CSV:

@@ -14,6 +14,7 @@ import pyarrow as pa
 from streamfit.errors import SourceError, UsageError
 from streamfit.records.kinds import Kind
 from streamfit.records.numbers import is_text
+from streamfit.run.source import Wanted, respelt_name
 from streamfit_adapters.files.options import FileOptions
 
 log = logging.getLogger("streamfit")
@@ -22,8 +23,6 @@ _OTHER_MARK = {".": ",", ",": "."}
 _SPACERS = "' \u00a0\u202f"  # which set thousands apart under either mark
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _DATE = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d\d)(?:,? +|T|$)"
-# Such as 20260131 or 20260131235959, which as epoch times would be in 1970 or 2612.
-_COMPACT = re.compile(r"^(19\d\d|20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?$")
 _SERIAL_DAY = r"^4\d{4}([.,]\d+)?$"  # 2009 to 2036
 _EXCEL_EPOCH_DAYS = 25569
 _FIELDS_OBSERVED = 100  # of a wide file; the others are judged when they are read
@@ -78,6 +77,9 @@ class Conventions:
         look_ahead: Callable[[str], Iterable[pa.ChunkedArray]],
     ) -> pa.Table:
         """Respell numbers and dates. `look_ahead` gives a field's text throughout the file."""
+        for field, kind in fields.also.items() if isinstance(fields, Wanted) else ():
+            twin = self.standardise(table.select([field]), {field: kind}, look_ahead)
+            table = table.append_column(respelt_name(field), twin[field])
         for field, kind in fields.items():
             column = table[field]
             if kind is Kind.LABEL or not is_text(column.type) or not len(column):
@@ -124,8 +126,6 @@ class Conventions:
         if self._options.time_format:
             return _formatted_times(text, self._options.time_format)
         if not text.str.contains(_DATE).any():
-            if _COMPACT.match(text[0] or "") and text.str.contains(_COMPACT.pattern).all():
-                return text.str.replace(_COMPACT.pattern, "${1}-${2}-${3} ${4}")
             if not self._warned and text.str.contains(_SERIAL_DAY).all():
                 self._warned = True
                 log.warning(

@@ -97,6 +97,23 @@ def expand(pattern: str) -> list[File]:
     return sorted(files, key=lambda file: natural_order(file.name))
 
 
+def would_match(pattern: str, path: str) -> bool:
+    """Whether a pattern stands for a local file, or will once that is written."""
+    target, pattern = Path(path).resolve(), os.path.expanduser(pattern.removeprefix("file://"))  # noqa: PTH111
+    if pattern == "-" or "://" in pattern:
+        return False
+    if (named := Path(pattern)).is_dir():
+        inside = target.is_relative_to(named.resolve())
+        return inside and bool(_data_files(str(named.resolve()), [str(target)]))
+    if named.exists() or not glob.has_magic(pattern):
+        return named.resolve() == target or (
+            named.exists() and target.exists() and named.samefile(target)
+        )
+    from fsspec.utils import glob_translate
+
+    return re.fullmatch(glob_translate(str(named.resolve())), str(target)) is not None
+
+
 @contextmanager
 def explained(name: str) -> Iterator[None]:
     """Turn what goes wrong while reading into an error that names the file and the cause."""

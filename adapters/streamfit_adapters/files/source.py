@@ -17,7 +17,7 @@ from streamfit.text import without_secrets
 from streamfit_adapters.files.content import IDLE_SECONDS, Content, Pipe
 from streamfit_adapters.files.formats import open_reader
 from streamfit_adapters.files.ledger import Ledger
-from streamfit_adapters.files.locations import UNREADABLE, File, expand, explained
+from streamfit_adapters.files.locations import UNREADABLE, File, expand, explained, would_match
 from streamfit_adapters.files.options import FileOptions
 from streamfit_adapters.files.pieces import FilePiece, divide, restored
 from streamfit_adapters.files.reader import Extent, Reader, empty_batch
@@ -91,6 +91,9 @@ class FileSource(Divisible):
 
     def restored(self, stored: Sequence[Any]) -> list[FilePiece]:
         return restored(self._files, self._options, stored)
+
+    def would_read(self, path: str) -> bool:
+        return any(would_match(pattern, path) for pattern in self._patterns)
 
     def progress(self) -> tuple[int, int] | None:
         return (min(self._done, self._total), self._total) if self._total else None

@@ -41,6 +41,8 @@ def as_column(values: Any) -> pa.Array:
         return values
     if is_scalar(values):
         raise BadRecordError(f"expected many values, not the single {values!r}")
+    if isinstance(values, np.ndarray) and values.dtype.kind == "M":  # Arrow lacks some units
+        values = values if values.dtype == "datetime64[D]" else values.astype("datetime64[us]")
     dtype = str(getattr(values, "dtype", "object"))
     if dtype == "category" and len(values):  # pandas's; Arrow's own way is fifty times slower
         pooled = getattr(values, "array", values)
@@ -55,7 +57,7 @@ def as_column(values: Any) -> pa.Array:
         return as_column(pa.array(values))
     listed = values if isinstance(values, list) else list(values)
     if len(set(map(type, listed)) - {type(None)}) == 1:
-        with suppress(pa.ArrowException, OverflowError):
+        with suppress(pa.ArrowException, OverflowError, TypeError):
             return as_column(pa.array(listed))
     return pa.array([label_text(value) for value in listed], pa.large_string())
 
@@ -71,6 +73,8 @@ def as_columns(values: Any, fields: Sequence[str] | None = None) -> Columns:
     if is_scalar(values) or hasattr(values, "dtype") or hasattr(values, "type"):
         return Columns([as_column(values)], None)
     rows = list(values)
+    if rows and _names_its_fields(rows[0], fields):
+        rows = [row.to_dict() if hasattr(row, "to_dict") else row._asdict() for row in rows]
     if rows and isinstance(rows[0], Mapping):
         seen = list(dict.fromkeys(name for row in rows for name in row))
         if fields and (not seen or set(seen) & set(fields)):  # then an absent entry is missing
@@ -82,6 +86,14 @@ def as_columns(values: Any, fields: Sequence[str] | None = None) -> Columns:
         return Columns([as_column(column) for column in zip(*rows, strict=True)], None)
     except (TypeError, ValueError):
         raise BadRecordError("the records differ in their number of fields") from None
+
+
+def _names_its_fields(row: Any, fields: Sequence[str] | None) -> bool:
+    """Whether a named tuple or a row of pandas has the names of a model's fields."""
+    names = getattr(row, "_fields", None) or (row.index if hasattr(row, "to_dict") else ())
+    if fields:
+        return set(fields) <= set(names)
+    return len(names) > 0 and all(isinstance(name, str) for name in names)
 
 
 def _picked(present: Sequence[Any], column_of: Any, fields: Sequence[str] | None) -> Columns:

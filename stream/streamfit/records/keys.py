@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from streamfit import limits
 from streamfit.arrays import Codes
+from streamfit.errors import MismatchError
 from streamfit.families.family import UNSEEN
 from streamfit.records.vocabulary import REMEMBERED, Vocabulary
 
@@ -20,13 +21,24 @@ _TOO_MANY = (
 class KeyIndex:
     """Numbers the keys in order of arrival. With no fields there is one key, in slot 0."""
 
-    def __init__(self, fields: Sequence[str]) -> None:
-        self.fields = tuple(fields)
+    def __init__(self, fields: Sequence[str], is_named: bool = True) -> None:
+        self.fields, self.is_named = tuple(fields), is_named
         self._parts = [Vocabulary(limits.KEYS, _TOO_MANY) for _ in fields]
         # A compound key is in turn a text: the bytes of its parts' codes.
         self._whole = self._parts[0] if len(fields) == 1 else Vocabulary(limits.KEYS, _TOO_MANY)
         self.remembered = self._whole.remembered
         self._slot_of_codes: dict[tuple[int, ...], int] = {(): 0}
+
+    @classmethod
+    def unnamed(cls, count: int) -> Self:
+        """For keys that a program gave without saying which fields they are."""
+        return cls(["key"] if count == 1 else [f"key{i}" for i in range(count)], is_named=False)
+
+    def check_same(self, other: "KeyIndex") -> None:
+        """Keys agree if their fields do. Unnamed fields agree with any."""
+        mine, theirs = list(self.fields), list(other.fields)
+        if len(mine) != len(theirs) or (mine != theirs and self.is_named and other.is_named):
+            raise MismatchError(f"cannot merge different keys: by {mine} and by {theirs}")
 
     def __len__(self) -> int:
         return len(self._whole) if self.fields else 1
@@ -65,7 +77,7 @@ class KeyIndex:
         return [text.take(codes[i :: len(texts)]) for i, text in enumerate(texts)]
 
     def copy(self) -> Self:
-        twin = type(self)(self.fields)
+        twin = type(self)(self.fields, self.is_named)
         twin.slots(self.columns())
         return twin
 

@@ -24,6 +24,12 @@ def label_text(value: Any) -> str | None:
         return str.__str__(value) or None
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
+    if isinstance(value, pa.Scalar):
+        return label_text(value.as_py())
+    if isinstance(value, np.datetime64):
+        return label_text(
+            (value if value.dtype == "datetime64[D]" else value.astype("datetime64[us]")).item()
+        )
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace") or None
     if value is None or type(value).__name__ in ("NAType", "NaTType"):  # the last two are pandas's

@@ -9,15 +9,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamfit.arrays import Floats
 from streamfit.errors import BadRecordError, UsageError
 from streamfit.records.dates import written_seconds
+from streamfit.records.inputs import as_column
 from streamfit.records.numbers import Parsed, is_numeric, parse_numbers, plain_text
 
 # Epoch seconds reach 1e11 in the year 5138, so a larger number is in a finer unit.
 LATEST_SECONDS = 1e11
 _PROBE = 32
+# Such as 20260131 or 20260131235959, which as epoch times would be in 1970 or 2612.
+_COMPACT = re.compile(r"^(19\d\d|20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?$")
 _UNITS = {"ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 _TERM = re.compile(r"(\d+(?:\.\d+)?) ?(ms|min|s|m|h|d|w) ?")
 
@@ -42,9 +46,9 @@ def seconds_of(time: Any) -> float:
     """One time, in any form that `parse_times` reads."""
     if isinstance(time, float | int) and abs(time) < LATEST_SECONDS:
         return float(time)
-    if isinstance(time, datetime):
+    if isinstance(time, datetime) and time == time:  # pandas's NaT is not equal to itself
         return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-    seconds = float(parse_times(pa.array([time])).values[0])
+    seconds = float(parse_times(as_column([time])).values[0])
     if math.isnan(seconds):
         raise BadRecordError(f"{time!r} is not a time; use ISO 8601 or epoch seconds")
     return seconds
@@ -66,6 +70,10 @@ def parse_span(span: str | float | timedelta, option: str) -> tuple[float, bool]
     length, timed = math.nan, True
     if isinstance(span, timedelta):
         length = span.total_seconds()
+    elif "M" in str(span).replace("MS", "").replace("MIN", ""):
+        raise UsageError(
+            f"{option} {span!s:.100} is unclear: write 1m for a minute, 30d for a month or 1000000"
+        )
     elif len(text) < 100 and text and not _TERM.sub("", text):
         length = sum(float(count) * _UNITS[unit] for count, unit in _TERM.findall(text))
     else:
@@ -89,6 +97,12 @@ def _epoch_seconds(numbers: Floats) -> Floats:
 
 def _from_text(text: pa.Array, missing: Sequence[str]) -> Floats:
     """Seconds; infinite where the text is not a time."""
+    first = text[0].as_py() if len(text) else None
+    if (
+        _COMPACT.match(first or "")
+        and pc.all(pc.match_substring_regex(text, _COMPACT.pattern)).as_py()
+    ):
+        return written_seconds(pc.replace_substring_regex(text, _COMPACT.pattern, r"\1-\2-\3 \4"))
     if _from_iso(text[:_PROBE]) is not None:  # a whole column in one ISO form is the usual case
         if (seconds := _from_iso(text)) is not None:
             return seconds

@@ -14,7 +14,7 @@ from streamfit.run.loop import Observer, Run
 from streamfit.run.scores import ScoreSink, check_threshold
 from streamfit.run.shard import Handling
 from streamfit.run.sharded import ShardedRun, check_shardable
-from streamfit.run.source import Divisible
+from streamfit.run.source import Divisible, Source
 from streamfit.snapshots.convert import Saveable, as_fit, fit_of
 from streamfit.snapshots.folder import StateFolder, open_snapshot
 from streamfit.snapshots.snapshot import Snapshot
@@ -58,27 +58,31 @@ def run_fit(
     **source_options: Any,
 ) -> Snapshot:
     check_threshold(threshold)
-    roles = (time, weight, sequence, _several(missing))
+    roles = (time, weight, sequence, several(missing))
     lengths = (half_life, window, every, lateness, expire)
     if isinstance(init, str | os.PathLike):
         init = fit_of(open_snapshot(init))
     given = None if init is None else as_fit(init)
-    job = Job(_several(models), _several(by), *roles, *lengths, given, rounds)
+    job = Job(several(models), several(by), *roles, *lengths, given, rounds)
     source = adapter("open_source")(source, workers, cluster, **source_options)
     is_sharded = bool(rounds) or (isinstance(source, Divisible) and source.engine is not None)
     if is_sharded:
         check_shardable(source, job, scored=scores is not None)
     folder = None if state is None else StateFolder(state)
-    sink = score_sink(scores, source_options)
+    sink = score_sink(scores, source, source_options)
     if threshold is not None and scores is None:
         raise UsageError("--threshold picks among the scores, so it needs --scores")
     handling = Handling(folder, keep, strict, sink, threshold, checkpoint_seconds)
     return (ShardedRun if is_sharded else Run)(source, job, handling, observers).finish()
 
 
-def score_sink(scores: ScoreSink | Location | None, options: dict[str, Any]) -> ScoreSink | None:
+def score_sink(
+    scores: ScoreSink | Location | None, source: Source, options: dict[str, Any]
+) -> ScoreSink | None:
     if isinstance(scores, ScoreSink | None):
         return scores
+    if scores != "-" and source.would_read(os.fspath(scores)):
+        raise UsageError(f"{scores} is among the inputs; write the scores somewhere else")
     sink: ScoreSink = adapter("open_scores")(scores, options.get("kafka_config"))
     return sink
 
@@ -89,5 +93,7 @@ def adapter(name: str) -> Any:
     return entry_points(group="streamfit")[name].load()
 
 
-def _several(value: Any) -> list[Any]:
+def several(value: Any) -> list[Any]:
+    if value is None:
+        return []
     return list(value) if isinstance(value, list | tuple) else [value]

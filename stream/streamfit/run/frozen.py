@@ -1,15 +1,17 @@
 """`streamfit.score`: a run that scores its records under a snapshot, and learns nothing."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from streamfit.errors import UsageError
 from streamfit.estimator import Estimator
 from streamfit.keyed import Keyed
 from streamfit.result import Fit
-from streamfit.run.api import adapter, score_sink
+from streamfit.run.api import adapter, score_sink, several
 from streamfit.run.job import Job
 from streamfit.run.loop import Observer, Run
 from streamfit.run.scores import ScoreSink, check_threshold
@@ -20,6 +22,8 @@ from streamfit.snapshots.folder import open_snapshot
 from streamfit.snapshots.header import Setup
 from streamfit.snapshots.storage import Location
 
+log = logging.getLogger("streamfit")
+
 
 def score(
     model: Saveable | Location,
@@ -27,7 +31,7 @@ def score(
     *,
     scores: ScoreSink | Location | None = None,
     threshold: float | None = None,
-    missing: Sequence[str] = (),
+    missing: Any = (),
     strict: bool = False,
     observers: Sequence[Observer] = (),
     **source_options: Any,
@@ -42,13 +46,15 @@ def score(
         if isinstance(model, Estimator | Keyed | Fit)
         else fit_of(open_snapshot(model))
     )
-    sink = score_sink(scores, source_options) or _Collected()
     if not isinstance(source, Source):
         source = adapter("open_source")(source, **source_options)
+    sink = score_sink(scores, source, source_options) or _Collected()
     handling = Handling(strict=strict, scores=sink, threshold=threshold, learn=False)
     run = _FrozenRun(source, Job(), handling, observers)
-    run.start = _frozen(fit, missing)
+    run.start = _frozen(fit, several(missing))
     run.read_to_end()
+    if run.rejected:
+        log.warning("%s bad record(s) have no score", f"{run.rejected:,}")
     return sink.table() if isinstance(sink, _Collected) else None
 
 
@@ -75,6 +81,15 @@ def _frozen(fit: Fit, missing: Sequence[str]) -> Fit:
 
 class _FrozenRun(Run):
     """It has no state to store, so a checkpoint only commits the scores."""
+
+    def _sample(self) -> pa.Table | None:
+        """Times are only passed on to the scores, so the records need not have any."""
+        sample = super()._sample()
+        assert self.start is not None
+        names = {name.casefold() for name in (sample.column_names if sample is not None else ())}
+        if (self.start.setup.time or "").casefold() not in names:
+            self.start.setup = replace(self.start.setup, time=None)
+        return sample
 
     def _checkpoint(self, shard: Shard) -> None:
         if self.handling.scores:

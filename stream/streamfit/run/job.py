@@ -111,6 +111,8 @@ class Job:
         held = {model.spec: registry.rebuild(model.description) for model in stored.models}
         asked = self._named(self.models) or {spec: model.plain for spec, model in held.items()}
         fit, theirs = self.blank(asked, stored.setup.guessed), Fit(held, stored.by, stored.setup)
+        if set(fit.setup.missing) >= set(stored.setup.missing):  # a new spelling may turn up
+            theirs.setup = msgspec.structs.replace(stored.setup, missing=fit.setup.missing)
         lacks_rounds = stored.tally.objectives and not self.rounds
         if difference := "--rounds" if lacks_rounds else _difference(theirs, fit):
             raise MismatchError(

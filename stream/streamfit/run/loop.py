@@ -13,9 +13,9 @@ import pyarrow as pa
 from streamfit.errors import SourceError, StoppedError, StreamfitError, UsageError
 from streamfit.result import Fit
 from streamfit.run.job import Job, actual_name
-from streamfit.run.parsed import wanted_fields
+from streamfit.run.parsed import field_uses
 from streamfit.run.shard import Handling, Shard
-from streamfit.run.source import Batch, Reject, Source, Span
+from streamfit.run.source import Batch, Reject, Source, Span, Wanted, respelt_name
 from streamfit.snapshots.convert import fit_of, snapshot_of
 from streamfit.snapshots.folder import merged
 from streamfit.snapshots.snapshot import Snapshot
@@ -98,6 +98,7 @@ class Run:
         if stored := folder and folder.newest(shard):
             self.job.plan(None, stored.header, folder.location if folder else "")
             fit = fit_of(stored)
+            fit.setup = self.start.setup  # which may have more missing tokens
         elif shard in self._released:
             fit = self._released.pop(shard)
         else:
@@ -124,7 +125,7 @@ class Run:
             header, location = stored.header if stored else None, folder.location if folder else ""
             self.start = self.job.start(sample, header, location)
         names = {}
-        for field in wanted_fields(self.start):
+        for field in dict(field_uses(self.start)):
             try:
                 actual = actual_name(field, sample.column_names) if sample is not None else field
             except UsageError:
@@ -145,13 +146,12 @@ class Run:
 
     def _read(self, names: Mapping[str, str]) -> None:
         assert self.start is not None
-        kinds = wanted_fields(self.start)
-        with closing(self.source.read({names[f]: kinds[f] for f in names}, self)) as batches:
+        wanted = Wanted((names[field], kind) for field, kind in field_uses(self.start))
+        with closing(self.source.read(wanted, self)) as batches:
             try:
                 for batch in batches:
                     if batch is not None:
-                        table = pa.table([batch.table[name] for name in names.values()], [*names])
-                        self._learn(replace(batch, table=table))
+                        self._learn(replace(batch, table=_renamed(batch.table, names)))
                     self._tick()
                     if self.stop.is_set():
                         break
@@ -221,6 +221,8 @@ class Run:
         return all_along or self.rejected >= telling
 
     def _mostly_bad_error(self) -> SourceError:
+        for shard in self.shards.values():
+            shard.withdraw_periods()
         first = self._first_reject
         example = f"; the first is at {first.position}: {first.reason}" if first else ""
         return SourceError(
@@ -263,3 +265,10 @@ class Run:
             yield
         finally:
             restore()
+
+
+def _renamed(table: pa.Table, names: Mapping[str, str]) -> pa.Table:
+    """A source's table, under the names that the models use."""
+    names = {**names, **{respelt_name(ours): respelt_name(name) for ours, name in names.items()}}
+    present = set(table.column_names)
+    return pa.table({ours: table[name] for ours, name in names.items() if name in present})

@@ -13,7 +13,7 @@ from streamfit.records.kinds import Kind
 from streamfit.records.numbers import plain_text
 from streamfit.records.reading import Reading, assemble
 from streamfit.result import Fit
-from streamfit.run.source import Batch, Reject
+from streamfit.run.source import Batch, Reject, respelt_name
 from streamfit.state import UNIT_WEIGHT
 
 
@@ -48,28 +48,21 @@ class Parsed:
         return _array(self.rows)
 
 
-def wanted_fields(fit: Fit) -> dict[str, Kind]:
-    """What to ask of the source. A field that is read in two ways is asked for as a label."""
-    wanted: dict[str, Kind] = {}
-    for field, kind in _uses(fit):
-        wanted[field] = kind if wanted.get(field, kind) is kind else Kind.LABEL
-    return wanted
-
-
 def parse(fit: Fit, table: pa.Table, learn: bool = True) -> tuple[Parsed, Reading]:
     """The good records of a table, and the reading that knows what is wrong with the others."""
     setup, reading = fit.setup, Reading(table.num_rows, fit.setup.missing)
     columns = dict(zip(table.column_names, map(_whole, table.columns), strict=True))
+    values = {name: columns.get(respelt_name(name), column) for name, column in columns.items()}
     keys = [reading.keys(field, columns[field]) for field in fit.by]
-    times = reading.times(setup.time, columns[setup.time]) if setup.time else None
-    weights = reading.weights(setup.weight, columns[setup.weight]) if setup.weight else UNIT_WEIGHT
+    times = reading.times(setup.time, values[setup.time]) if setup.time else None
+    weights = reading.weights(setup.weight, values[setup.weight]) if setup.weight else UNIT_WEIGHT
     ids = reading.sequences(setup.sequence, columns[setup.sequence]) if setup.sequence else None
     lenient, records = Reading(table.num_rows, setup.missing), {}
     for spec, keyed in fit.models.items():
         family, labels, fields = keyed.state.family, keyed.state.labels, keyed.model.fields
         parts = [
             (lenient if field in setup.guessed else reading).field(
-                field, columns[field], kind, labels, learn
+                field, (columns if kind is Kind.LABEL else values)[field], kind, labels, learn
             )
             for field, kind in zip(fields, family.kinds, strict=True)
         ]
@@ -86,12 +79,15 @@ def rejects_of(batch: Batch, reading: Reading, most: int) -> list[Reject]:
         rows = np.flatnonzero(bad)[: most - len(rejects)]
         for row, position in zip(rows.tolist(), batch.locate(rows), strict=True):
             values = batch.table.slice(row, 1).to_pylist()[0]
+            twins = set(map(respelt_name, values))
+            values = {name: value for name, value in values.items() if name not in twins}
             record = msgspec.json.encode(values, enc_hook=str).decode()
             rejects.append(Reject(position, reading.reason(row), record))
     return rejects
 
 
-def _uses(fit: Fit) -> Iterator[tuple[str, Kind]]:
+def field_uses(fit: Fit) -> Iterator[tuple[str, Kind]]:
+    """Each field that a fit reads, once for each way in which it does."""
     setup = fit.setup
     yield from ((field, Kind.LABEL) for field in fit.by)
     roles = ((setup.time, Kind.TIME), (setup.weight, Kind.NUMBER), (setup.sequence, Kind.LABEL))

@@ -7,7 +7,6 @@ import numpy as np
 
 from streamfit.errors import MismatchError, UsageError
 from streamfit.families.family import WEIGHT, Family
-from streamfit.keyed import check_same_key
 from streamfit.result import Fit, Models
 from streamfit.state import State
 
@@ -29,7 +28,7 @@ def restarted(blank: Fit, fitted: Fit, frozen: bool) -> Fit:
     """Give an empty fit's EM models the parameters of those in `fitted`, key by key."""
     check_refinable(blank)
     try:
-        check_same_key(blank.by, fitted.by)
+        blank.index.check_same(fitted.index)
         twins = {spec: _twin(blank, spec, fitted) for spec in _em_models(blank)}
     except MismatchError as error:
         difference = str(error).removeprefix("cannot merge ")

@@ -1,8 +1,10 @@
 """One shard at work: its fit, its place in the source, and its checkpoints."""
 
+import math
 from dataclasses import dataclass
 
 from streamfit import limits
+from streamfit.compiled.loops import LOG_TAIL
 from streamfit.errors import BadRecordError
 from streamfit.result import Fit, Period
 from streamfit.run.parsed import Parsed, parse, rejects_of
@@ -36,6 +38,8 @@ class Shard:
         self.unsaved = False
         self.torn = False  # whether a failure left a batch half learned
         self._rejected_when_saved = 0
+        self._periods_since_saved: list[str] = []
+        self._keys_at_start = len(fit.index)
         if handling.scores:
             handling.scores.resume(name, fit.outputs)
 
@@ -77,8 +81,14 @@ class Shard:
                 snapshot.header.rejects = []  # the checkpoints keep them, once
                 name = period_name(self.fit.setup, period.end)
                 folder.save_periodic(self.name, name, snapshot, self._handling.keep)
+                self._periods_since_saved.append(name)
             self.fit.periods.remove(period)
             self.unsaved = True
+
+    def withdraw_periods(self) -> None:
+        """Delete the periodic snapshots of records that no checkpoint is going to count."""
+        while self._handling.folder and self._periods_since_saved:
+            self._handling.folder.delete_periodic(self.name, self._periods_since_saved.pop())
 
     def finished(self) -> Fit:
         """The fit, with its account of what it covers brought up to date."""
@@ -97,6 +107,7 @@ class Shard:
                 folder.save_rejects(self.name, snapshot)
             folder.save_checkpoint(self.name, snapshot)
         self.unsaved, self._rejected_when_saved = False, self.fit.rejected
+        self._periods_since_saved.clear()
         return snapshot
 
     def _learn(self, batch: Batch, piece: Parsed) -> None:
@@ -107,6 +118,10 @@ class Shard:
                 spec: score_records(keyed.state, slots, piece.records[spec], piece.weights, learn)
                 for spec, keyed in fit.models.items()
             }
+            for values in () if learn or not fit.by else scores.values():
+                values[: LOG_TAIL + 1, slots >= self._keys_at_start] = (
+                    math.nan
+                )  # keys with no model
             sink.write(self.name, score_table(fit, batch, piece, scores, self._handling.threshold))
         else:
             for spec, keyed in fit.models.items():

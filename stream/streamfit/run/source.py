@@ -1,7 +1,7 @@
 """What the run loop asks of a source of records: next batch, position, resume."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -70,6 +70,25 @@ class Batch:
     rejects: Sequence[Reject] = ()  # records that could not be parsed, so are not in `table`
 
 
+class Wanted(dict[str, Kind]):
+    """The fields to read. One that is read in two ways is asked for as a label, and is in `also`.
+
+    A source that respells numbers or dates adds such a field again, respelt for the kind in `also`,
+    under `respelt_name`.
+    """
+
+    def __init__(self, uses: Iterable[tuple[str, Kind]]) -> None:
+        self.also: dict[str, Kind] = {}
+        for name, kind in uses:
+            if self.setdefault(name, kind) is not kind:
+                self.also.setdefault(name, self[name] if kind is Kind.LABEL else kind)
+                self[name] = Kind.LABEL
+
+
+def respelt_name(name: str) -> str:
+    return f"{name}\0"
+
+
 class Shards(Protocol):
     """The run, as its source sees it. A shard is one series of checkpoints.
 
@@ -108,7 +127,7 @@ class Source(ABC):
 
         Each batch has been learned when the generator resumes. While there is nothing new, yield
         None about twice a second, so that the run can checkpoint and notice a request to stop.
-        A field that is read both as a label and as something else is asked for as a label.
+        A run's `fields` are `Wanted`.
         """
 
     def checkpointed(self, shard: str, spans: Mapping[str, Span]) -> None:  # noqa: B027
@@ -117,6 +136,10 @@ class Source(ABC):
     def progress(self) -> tuple[int, int] | None:
         """How much of this run's work is done, and of how much, if that is known."""
         return None
+
+    def would_read(self, path: str) -> bool:
+        """Whether a local file is, or once written would be, part of the input."""
+        return False
 
     def lag(self) -> Mapping[str, int]:
         """By shard, how much is waiting to be read, in the source's own unit, if that is known."""

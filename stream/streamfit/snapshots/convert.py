@@ -55,6 +55,7 @@ def snapshot_of(saved: Saveable, periods: Sequence[Period] | None = None) -> Sna
     header = Header(
         holds="fit" if saved is fit else "keyed" if isinstance(saved, Keyed) else "estimator",
         by=list(fit.by),
+        by_is_named=fit.index.is_named,
         setup=fit.setup,
         tally=copy.copy(fit.tally),
         models=models,
@@ -90,6 +91,7 @@ def spec_of(model: Estimator) -> str:
 def fit_of(snapshot: Snapshot) -> Fit:
     header = snapshot.header
     fit = Fit({}, header.by, header.setup)
+    fit.index.is_named = header.by_is_named
     try:
         fit.index.slots([keys.combine_chunks() for keys in snapshot.key_columns])
         fit.models = {model.spec: _restore(model, snapshot, fit) for model in header.models}

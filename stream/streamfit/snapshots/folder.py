@@ -82,6 +82,9 @@ class StateFolder:
         for path in self.periodic(shard)[:-keep] if keep else ():
             storage.delete(path)
 
+    def delete_periodic(self, shard: str, name: str) -> None:
+        storage.delete(f"{self.location}/snapshots/{shard}/{name}{_SUFFIX}")
+
     def rejects_file(self, shard: str) -> str:
         return f"{self.location}/rejects/{shard}.jsonl"
 

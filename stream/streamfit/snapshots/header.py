@@ -74,6 +74,7 @@ class Header(Struct, kw_only=True):
     format: int = FORMAT_VERSION
     holds: Literal["estimator", "keyed", "fit"] = "fit"  # what `load` gives back
     by: list[str]  # the first columns
+    by_is_named: bool = True  # False if those names are only stand-ins
     setup: Setup
     tally: Tally
     models: list[StoredModel]
