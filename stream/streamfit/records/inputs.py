@@ -57,7 +57,7 @@ def as_column(values: Any) -> pa.Array:
         return as_column(pa.array(values))
     listed = values if isinstance(values, list) else list(values)
     if len(set(map(type, listed)) - {type(None)}) == 1:
-        with suppress(pa.ArrowException, OverflowError, TypeError):
+        with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
             return as_column(pa.array(listed))
     return pa.array([label_text(value) for value in listed], pa.large_string())
 

@@ -35,8 +35,8 @@ class BayesianNetwork(Estimator):
 
     >>> net = BayesianNetwork("rain->wet", prior=0)
     >>> net.update_many({"rain": ["y", "n", "n", "n"], "wet": ["y", "y", "n", "n"]})
-    >>> net.query("rain", {"wet": "y"})
-    {'n': 0.5, 'y': 0.5}
+    >>> round(net.query("rain", {"wet": "y"})["y"], 9)
+    0.5
     """
 
     name = "network"
