@@ -27,6 +27,8 @@ from streamfit.families.triangles import square, triangle
 
 LARGEST = 1e140  # whose square, summed over a stream, is still a float
 _SURE = 1e7  # the weight past which a Student t is a Gaussian
+_EXACT_TAILS = 8  # the components up to which tails of one field are exact, at a cost of k²
+_FAR_OUT = -300.0  # a log-density past which overlap is nothing, and only logarithms hold the tail
 _OVERLAPS = 24  # the k·d up to which tails allow for overlap, which matters most in few dimensions
 
 
@@ -177,6 +179,8 @@ def _log_tail(params: Floats, log_weights: Floats, x: Floats, d: int, diagonal: 
         level = max(level, peaks[j] - _fall(squared, freedoms[j], present))
     if present == 0:
         return math.nan
+    if d == 1 and k <= _EXACT_TAILS and level > _FAR_OUT:
+        return _log_outside_intervals(params, log_weights, peaks, freedoms, level)
     for j in range(k):
         fall, tails[j] = peaks[j] - level, log_weights[j]
         if fall > 0:
@@ -185,6 +189,43 @@ def _log_tail(params: Floats, log_weights: Floats, x: Floats, d: int, diagonal: 
             if present == d and k * d <= _OVERLAPS:
                 tails[j] += _log_exposure(params, peaks, freedoms, j, squared, level, d)
     return min(log_sum(tails), 0.0)
+
+
+@helper(inline=False, checked=False)
+def _log_outside_intervals(
+    params: Floats, log_weights: Floats, peaks: Floats, freedoms: Floats, level: float
+) -> float:
+    """With one field the ellipsoids are intervals, and the chance outside them all is exact."""
+    k, total = len(peaks), 0.0
+    means, scales, radii = scratch(k), scratch(k), scratch(k)
+    for j in range(k):
+        row, fall = row_of(params, j, k), peaks[j] - level
+        means[j], scales[j] = row[MEAN], part(row, 1, COVARIANCE)[0] * _inflation(row, freedoms[j])
+        squared = freedoms[j] * math.expm1(2 * fall / (freedoms[j] + 1))
+        radii[j] = math.sqrt(scales[j] * squared) if fall > 0 else -1.0
+    for j in range(k):
+        if not _is_covered(means[j], means, radii, k):
+            total += math.exp(log_weights[j])
+        for side in (-1, 1):
+            end = means[j] + side * radii[j]
+            if radii[j] < 0 or _is_covered(end, means, radii, j):
+                continue
+            # Going out from a mean, a gap opens at an end that faces away and closes at the next.
+            for other in range(k):
+                gap = end - means[other]
+                beyond = log_student_tail(gap * gap / scales[other], freedoms[other], 1)
+                total += math.copysign(math.exp(log_weights[other] + beyond) / 2, gap * side)
+    return math.log(min(max(total, 1e-300), 1.0))
+
+
+@helper(checked=False)
+def _is_covered(point: float, means: Floats, radii: Floats, besides: int) -> bool:
+    """Whether a point is in any interval but that one. Of two that tie, the later covers."""
+    for j in range(len(means)):
+        slack = 1 + 1e-9 if j > besides else 1 - 1e-9
+        if j != besides and abs(point - means[j]) < radii[j] * slack:
+            return True
+    return False
 
 
 @helper()
