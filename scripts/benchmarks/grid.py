@@ -31,7 +31,6 @@ SPECS = [
 ]
 SMALL, LARGE = 1000, 200_000
 KEYS = 100
-once = partial(timed, repeats=1, warm=False)
 
 
 class Discarded(ScoreSink):
@@ -94,9 +93,9 @@ def measure_families():
             for size in (SMALL, LARGE):
                 frame, path = feed(size), Path(folder, "feed.csv")
                 frame.write_csv(path)
-                measure = partial(timed, repeats=2) if size == SMALL else once  # small ones compile
                 costs = {
-                    name: measure(*work)[0] for name, work in interfaces(spec, frame, path).items()
+                    name: timed(*work, repeats=1)[0]
+                    for name, work in interfaces(spec, frame, path).items()
                 }
                 for name, cost in costs.items():
                     yield Row(f"`{spec}`, {size:,}: {name}", cost, "our best", min(costs.values()))

@@ -40,6 +40,13 @@ def _slot(slots: Codes, i: int) -> Any:
     return np.uint32(_entry(slots, i))
 
 
+@helper(checked=False)
+def _fetch_ahead(rows: Rows, slots: Codes, i: int) -> None:
+    coming = rows.starts[_slot(slots, i + _AHEAD)]
+    prefetch(rows.heap, coming)
+    prefetch(rows.heap, coming + _ROW_END)
+
+
 @helper()
 def is_valid(family: Family, x: Floats) -> bool:
     infinite = False
@@ -84,9 +91,7 @@ def add(
     count, columns = len(records), family.columns_in(records)
     for i in range(first, count):
         slot, weight = _slot(slots, i), _entry(weights, i)
-        coming = rows.starts[_slot(slots, i + _AHEAD)]
-        prefetch(rows.heap, coming)
-        prefetch(rows.heap, coming + _ROW_END)
+        _fetch_ahead(rows, slots, i)
         room = add_record(family, rows, slot, segment(records, i * columns, columns), weight)
         if room != DONE:
             return i, room
@@ -106,16 +111,17 @@ def score_and_add(
     first: int,
 ) -> tuple[int, int]:
     """`add`, scoring each record first. `scored[0]` counts the records that have their scores."""
-    count, columns = records.shape
+    count, columns = len(records), family.columns_in(records)
     for i in range(first, count):
         slot, weight = _slot(slots, i), _entry(weights, i)
+        _fetch_ahead(rows, slots, i)
         x = segment(records, i * columns, columns)
         if i == scored[0]:
             row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
             if family.is_stale(row):
                 return i, REFRESH
-            scores[SURPRISE, i] = family.surprise(row, x)
-            scores[LOG_TAIL, i] = family.log_tail(row, x)
+            both = family.surprise(row, x), family.log_tail(row, x)  # together, to share their work
+            scores[SURPRISE, i], scores[LOG_TAIL, i] = both
             scores[BLAME, i], scores[COMPONENT, i] = family.blame(row, x), family.component(row, x)
             scored[0] += 1
             if not learn:

@@ -24,11 +24,13 @@ def log_rising(a: float, b: float) -> float:
 def log_student(squared: float, freedom: float, dimension: int) -> float:
     """The log-density of a standard Student t, at a squared distance from its centre."""
     half = dimension / 2
-    if dimension == 1 and freedom > 200:  # the series of the line below, which is slower
-        constant = -LOG_2PI / 2 - (1 - 1 / (6 * freedom**2)) / (4 * freedom)
+    if dimension == 1 and freedom > 30:  # the series of the line below, which is slower
+        step = 1 / freedom**2
+        series = 1 / 4 - step * (1 / 24 - step * (1 / 20 - step * 17 / 112))
+        constant = -LOG_2PI / 2 - series / freedom
     else:
         constant = log_rising(freedom / 2, half) - half * math.log(freedom * math.pi)
-    return constant - (freedom / 2 + half) * math.log1p(squared / freedom)
+    return constant - (freedom / 2 + half) * _log1p(squared / freedom)
 
 
 @helper()
@@ -47,7 +49,7 @@ def log_student_tail(squared: float, freedom: float, dimension: int) -> float:
     if dimension == 1 and freedom > 30 and squared < freedom:
         # Hill (1970), "Algorithm 395: Student's t-distribution": the normal with the same tail.
         a = freedom - 0.5
-        y, b = a * math.log1p(squared / freedom), 48 * a * a
+        y, b = a * _log1p(squared / freedom), 48 * a * a
         polynomial = ((-0.4 * y - 3.3) * y - 24) * y - 85.5
         z = ((polynomial / (0.8 * y * y + 100 + b) + y + 3) / b + 1) * math.sqrt(y)
         return log_normal_tails(z)
@@ -87,6 +89,13 @@ def x_log_y(x: float, y: float) -> float:
 @helper()
 def log_or_minus_infinity(x: float) -> float:
     return -math.inf if x == 0 else math.log(x)
+
+
+@helper()
+def _log1p(x: float) -> float:
+    """log(1 + x) through `log`, which is faster, with the rounding of the sum put right."""
+    total = 1 + x
+    return math.log(total) + (x - (total - 1)) / total if total < math.inf else total
 
 
 @helper()

@@ -77,10 +77,10 @@ def rejects_of(batch: Batch, reading: Reading, most: int) -> list[Reject]:
     rejects = list(batch.rejects[:most])
     if (bad := reading.bad) is not None and most > len(rejects):
         rows = np.flatnonzero(bad)[: most - len(rejects)]
-        for row, position in zip(rows.tolist(), batch.locate(rows), strict=True):
-            values = batch.table.slice(row, 1).to_pylist()[0]
-            twins = set(map(respelt_name, values))
-            values = {name: value for name, value in values.items() if name not in twins}
+        twins = set(map(respelt_name, batch.table.column_names))
+        names = [name for name in batch.table.column_names if name not in twins]
+        chosen = pa.table({name: _takeable(batch.table[name]).take(rows) for name in names})
+        for row, position, values in zip(rows, batch.locate(rows), chosen.to_pylist(), strict=True):
             record = msgspec.json.encode(values, enc_hook=str).decode()
             rejects.append(Reject(position, reading.reason(row), record))
     return rejects

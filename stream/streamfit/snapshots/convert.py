@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,14 @@ Saveable = Estimator | Keyed[Any] | Fit
 class _Columns(dict[str, pa.Array]):
     """Columns under names that differ even to a reader that ignores letter case."""
 
+    def __init__(self, keys: Iterable[tuple[str, pa.Array]]) -> None:
+        super().__init__(keys)
+        self._taken = {name.casefold() for name in self}
+
     def put(self, name: str, column: pa.Array) -> str:
-        taken = {known.casefold() for known in self}
-        while name.casefold() in taken:
+        while name.casefold() in self._taken:
             name += "_"
+        self._taken.add(name.casefold())
         self[name] = column
         return name
 
