@@ -59,7 +59,7 @@ def reduced(components: GaussianComponents, cells: Floats, size: int, contents: 
     lacking = np.isnan(cells)
     cells = np.where(lacking, 0.0, cells)
     # The weight of one record; not far too little, as the mean would be after a long decay.
-    record = contents.header[WEIGHT] / np.clip(contents.header[COUNT], 1, 2**16)
+    record = contents.header[WEIGHT] / min(max(contents.header[COUNT], 1), 2**16)
     prior, blur = np.maximum(0.1 * contents.spread**2, 1e-300), _blur(contents.params, components.d)
     _reduce(components.packed, cells, size, np.array([prior, blur]), (components.d + 2) * record)
     cells[lacking] = np.nan
@@ -74,7 +74,7 @@ def _blur(params: Floats, d: int) -> Floats:
     if not params.size:
         return np.zeros(d)
     main = params[params[:, WEIGHT] >= 0.05 * params[:, WEIGHT].max()]
-    diagonal = MEAN + d + PRECISION * triangle(d) + np.cumsum(np.arange(1, d + 1)) - 1
+    diagonal = [MEAN + d + PRECISION * triangle(d) + triangle(i) + i for i in range(d)]
     return np.asarray(_BLUR / main[:, diagonal].max(axis=0))
 
 
@@ -137,23 +137,41 @@ def points_of(cells: Floats, d: int, wanted: int) -> Floats:
     if not len(cells):
         return np.zeros((0, d + 1))
     radii, frames, lower = _design(d)
-    weights = cells[:, WEIGHT]
-    covs = cells[:, lower] / weights[:, None, None]
-    deviations = np.sqrt(np.einsum("cii->ci", covs))[:, :, None]
+    covs = cells[:, lower] / cells[:, WEIGHT, None, None]
+    deviations = np.sqrt(covs.diagonal(axis1=1, axis2=2))[:, :, None]
     if d > 1:  # as correlations, whose factor exists whatever the units
         units = np.where(deviations > 0, deviations, 1)
         correlations = covs / units / units.transpose(0, 2, 1)
         deviations = deviations * np.linalg.cholesky(correlations + 1e-10 * np.eye(d))
-    due = np.clip(weights / weights.sum() * (wanted / (2 * d)), 1, _MOST_SHELLS)
-    shells = 2 ** np.rint(np.log2(due)).astype(np.int64)
-    cell, shell = np.repeat(np.arange(len(cells)), shells), np.arange(shells.sum())
-    radius = radii[shell + (2 * shells - np.cumsum(shells) - 1)[cell]]
-    steps = radius[:, None, None] * (frames[shell % _FRAMES] @ deviations.transpose(0, 2, 1)[cell])
-    points = np.empty((len(cell), 2 * d, d + 1))
-    points[:, :d, :d], points[:, d:, :d] = steps, -steps
-    points[:, :, :d] += cells[cell, None, ORIGIN : ORIGIN + d]
-    points[:, :, d] = (weights / (2 * d * shells))[cell, None]
-    return points.reshape(-1, d + 1)
+    return _shells(cells, np.ascontiguousarray(deviations), float(wanted), radii, frames)
+
+
+@kernel(allocates=True, checked=False)
+def _shells(cells: Floats, factors: Floats, wanted: float, radii: Floats, frames: Floats) -> Floats:
+    """The points of `points_of`, given the Cholesky factor of each cell's covariance."""
+    n, d, _ = factors.shape
+    shells, total, count = np.empty(n, np.int64), 0.0, 0
+    for c in range(n):
+        total += cells[c, WEIGHT]
+    for c in range(n):
+        due = min(max(cells[c, WEIGHT] / total * (wanted / (2 * d)), 1.0), _MOST_SHELLS)
+        shells[c] = 1 << int(np.rint(np.log2(due)))
+        count += shells[c]
+    points, shell = np.empty((2 * d * count, d + 1)), 0
+    for c in range(n):
+        for rank in range(shells[c]):
+            radius, frame = radii[shells[c] - 1 + rank], frames[shell % _FRAMES]
+            for axis in range(d):
+                ahead, behind = points[2 * d * shell + axis], points[2 * d * shell + d + axis]
+                for i in range(d):
+                    step = 0.0
+                    for j in range(i + 1):
+                        step += frame[axis, j] * factors[c, i, j]
+                    ahead[i] = cells[c, ORIGIN + i] + radius * step
+                    behind[i] = cells[c, ORIGIN + i] - radius * step
+                ahead[d] = behind[d] = cells[c, WEIGHT] / (2 * d * shells[c])
+            shell += 1
+    return points
 
 
 @cache

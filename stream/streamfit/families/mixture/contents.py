@@ -87,7 +87,7 @@ class Contents:
 
 def contents_of(row: Floats, k: int, d: int, stats_width: int) -> Contents:
     """`stats_width` is 0 if it varies, and is then the width of the parameters."""
-    ends = [HEADER, *np.maximum(row[ENDS:HEADER], HEADER).astype(np.int64).tolist()]
+    ends = [HEADER, *[max(int(end), HEADER) for end in row[ENDS:HEADER].tolist()]]
     ends.append(ends[-1] + int(row[HELD]) * (d + 1))
     log_weights, params, scales, labels, initial, tracker, recent, cells, sample, block = [
         row[start:end] for start, end in pairwise(ends)
