@@ -105,6 +105,13 @@ def data_sets():
         "8 fields, k=8, overlapping": (lambda: drawn(108, 250_000, 8, 8, 1), 8),
         "32 fields, k=4": (lambda: drawn(109, 62_500, 4, 32, 0.5), 4),
         "real: colours of flower.jpg, k=6": (lambda: pixels("flower.jpg", 2), 6),
+        # Nothing was tuned on the fresh sets. Rename any that a change is tuned on.
+        "fresh: 2 fields, k=10": (lambda: drawn(201, 62_500, 10, 2, 4), 10),
+        "fresh: 3 fields, k=6, heavy tails": (lambda: drawn(202, 62_500, 6, 3, 2, freedom=5), 6),
+        "fresh: 5 fields, k=12": (lambda: drawn(203, 62_500, 12, 5, 2), 12),
+        "fresh: 6 fields, k=6, overlapping": (lambda: drawn(204, 125_000, 6, 6, 1), 6),
+        "fresh: 8 fields, k=8, overlapping, A": (lambda: drawn(205, 125_000, 8, 8, 1), 8),
+        "fresh: 8 fields, k=8, overlapping, B": (lambda: drawn(206, 125_000, 8, 8, 1), 8),
     }
     if os.environ.get("STREAMFIT_DATA"):
         beach, buoy = "chicago_beach_water_sensors.csv", "ndbc_41002_realtime.txt"
@@ -113,6 +120,7 @@ def data_sets():
             "real: lake temperature, k=3": (lambda: sensor(beach, lake[0]), 3),
             "real: lake, 3 fields, k=4": (lambda: sensor(beach, *lake), 4),
             "real: buoy, 3 fields, k=3": (lambda: sensor(buoy, "WDIR", "PRES", "WTMP"), 3),
+            "fresh: buoy, other fields, k=4": (lambda: sensor(buoy, "WVHT", "APD", "MWD"), 4),
         }
     return sets
 

@@ -35,6 +35,19 @@ def test_sensor_readings_match_the_batch_fit(data):
     assert max(gaps(sensor("telosb_singlehop.csv", "humidity", "temperature"), 4)) < 0.02
 
 
+@pytest.mark.parametrize("seed", [3, 6, 8])
+def test_one_start_finds_every_one_of_many_clusters(seed):
+    """With these seeds, EM alone leaves one component over two clusters."""
+    rng = np.random.default_rng(seed)
+    centres = 5.0 * np.indices((4, 4)).reshape(2, -1).T
+    truth = sf.Mixture.from_params(
+        rng.dirichlet(np.full(16, 3.0)), means=centres, covs=rng.uniform(0.2, 1.5, (16, 2))
+    )
+    model, held_out = sf.Mixture(16, starts=1), truth.sample(5000, seed=1)
+    model.update_many(truth.sample(20_000, seed=0))
+    assert model.logpdf(held_out).mean() > truth.logpdf(held_out).mean() - 0.008
+
+
 @pytest.mark.parametrize("outage", [False, True])
 def test_records_with_gaps_teach(outage):
     rng = np.random.default_rng(0)

@@ -1,4 +1,4 @@
-"""Fitting a mixture to a row's summary: a race of many starts on few points, then a polish."""
+"""Fitting a mixture to a row's summary: a race of many starts, some moves, then a polish."""
 
 from dataclasses import dataclass
 
@@ -14,11 +14,15 @@ from streamfit.families.mixture import contents as at
 from streamfit.families.mixture.cells import absent_in, joined, points_of, reduced
 from streamfit.families.mixture.contents import Contents, generator
 from streamfit.families.mixture.em import Fits, climb, log_weights_of
+from streamfit.families.mixture.moves import moves
 from streamfit.families.mixture.sample import pooled, thinned
 
 _HEAT, _FINAL = 8, 25  # rounds of EM for every start, and then for the leaders
 _MARGIN = 1e-4  # in mean log-likelihood, by which a later start must win
 _RACED_RECORDS = 4096
+_LEAST_POINTS = 1024  # for the cells in a wide search
+_MOST_GAPS = 0.25  # the share of points with gaps, which are slow, that a wide search can afford
+_MOVES, _MOVE_MARGIN = 3, 2e-3  # the most moves, and what each must gain
 
 
 @dataclass(frozen=True)
@@ -44,14 +48,24 @@ class Search:
         elif not contents.spread.all():
             contents.scales = joint_spread(contents.scales, scales_of(records, d))
 
+        # In one field, few points describe a cell well, and the cells merged down to k are a good
+        # start. In several, starts overfit few points, and there are many more local optima.
+        wide = thorough and len(cells) > 0 and min(d, self.k) > 1 and not contents.initial.size
+        few = max(self.few, _LEAST_POINTS) if wide else self.few
         rng, raced = generator(self.seed, contents), _RACED_RECORDS // (1 if thorough else 4)
-        points = np.concatenate([points_of(cells, d, self.few), thinned(records, raced, rng)])
+        heat = points = np.concatenate([points_of(cells, d, few), thinned(records, raced, rng)])
         warm = self._warm_starts(contents, cells if thorough else cells[:0], also)
         fresh = 0 if contents.initial.size else starts if self.k > 1 else int(not len(warm))
         draws = rng.random((fresh, self.k, DRAWS))
-        params, winner = self._race(contents, points, warm, draws, thorough)
         if thorough:
-            points = np.concatenate([points_of(cells, d, 4 * self.few), records])
+            points = np.concatenate([points_of(cells, d, 4 * few), records])
+        wide = wide and np.isnan(points).any(axis=1).mean() < _MOST_GAPS
+        final = points if wide else heat
+        leaders = 1 + (fresh + 1) // 4 if thorough else 0
+        params, level, winner = self._race(contents, heat, final, warm, draws, leaders)
+        if wide and (moved := self._moved(contents, heat, final, params, level)) is not params:
+            params, winner = moved, -1
+        if thorough:
             polished = self._polish(contents, points, params)
             params, header[at.LOG_LIKELIHOOD] = (
                 polished.params[0],
@@ -79,19 +93,42 @@ class Search:
         return warm
 
     def _race(
-        self, contents: Contents, points: Floats, warm: Floats, draws: Floats, thorough: bool
-    ) -> tuple[Floats, int]:
-        """The best parameters, and the number of the start that they came from."""
+        self,
+        contents: Contents,
+        heat: Floats,
+        final: Floats,
+        warm: Floats,
+        draws: Floats,
+        leaders: int,
+    ) -> tuple[Floats, float, int]:
+        """The best parameters, their level, and the number of the start that they came from.
+
+        All starts run on the points of the `heat`, and so many `leaders` on those of the `final`.
+        """
         blunt = contents.blunt_spread(contents.header[at.COUNT])
-        fits = climb(self.components, points, blunt, warm, _HEAT, _MARGIN, draws)
+        fits = climb(self.components, heat, blunt, warm, _HEAT, _MARGIN, draws)
         starts = np.arange(len(fits.levels))
-        if thorough and len(starts) > 1:
+        if leaders and (len(starts) > 1 or final is not heat):
             ranking = np.argsort(-np.round(fits.levels / _MARGIN), kind="stable")
-            starts = np.sort(ranking[: 1 + (len(draws) + 1) // 4])
-            tolerance = max(1e-5, 0.02 / contents.header[at.COUNT])
-            fits = climb(self.components, points, blunt, fits.params[starts], _FINAL, tolerance)
+            starts = np.sort(ranking[:leaders])
+            tolerance = max(1e-5 if final is heat else _MARGIN, 0.02 / contents.header[at.COUNT])
+            fits = climb(self.components, final, blunt, fits.params[starts], _FINAL, tolerance)
         best = np.argmax(fits.levels >= fits.levels.max() - _MARGIN)
-        return fits.params[best], int(starts[best])
+        return fits.params[best], fits.levels[best], int(starts[best])
+
+    def _moved(
+        self, contents: Contents, heat: Floats, final: Floats, params: Floats, level: float
+    ) -> Floats:
+        """Race the moves from `params`, and go on from the winner for as long as it gains."""
+        assert isinstance(self.components, GaussianComponents)
+        no_draws = np.zeros((0, self.k, DRAWS))
+        for _ in range(_MOVES):
+            starts = moves(self.components, params, heat, contents.spread)
+            moved, reached, _ = self._race(contents, heat, final, starts, no_draws, leaders=2)
+            if not reached > level + _MOVE_MARGIN:
+                break
+            params, level = moved, reached
+        return params
 
     def _polish(self, contents: Contents, points: Floats, params: Floats) -> Fits:
         """A crawl ends once its gains are far below the noise in the records."""

@@ -1,0 +1,62 @@
+"""Ways out of a local optimum, where two components share a cluster and one covers two.
+
+EM cannot carry a component across the records in between, and with many components few random
+starts avoid all such faults. A move drops a component that is little missed and halves another.
+"""
+
+import numpy as np
+
+from streamfit.arrays import Floats
+from streamfit.families.components.gaussian import GaussianComponents
+from streamfit.families.components.normal import LOG_DET
+from streamfit.families.components.protocol import maximise
+from streamfit.families.components.steps import log_densities
+from streamfit.families.family import WEIGHT
+from streamfit.families.mixture.em import log_weights_of
+from streamfit.families.multivariate import ORIGIN
+
+_DROPPED, _HALVED = 2, 4  # components tried in each part
+_HALF_MEAN = 0.8  # of half a standard Gaussian: √(2/π)
+
+
+def moves(components: GaussianComponents, params: Floats, points: Floats, spread: Floats) -> Floats:
+    """Starts for EM that are one move from `params`: [., k, width].
+
+    A component that covers two clusters is wide if they lie apart, and heavy if they overlap.
+    """
+    halves, starts = _halves(components, params, spread), []
+    rankings = np.argsort(-params[:, [LOG_DET, WEIGHT]], axis=0, kind="stable")
+    suspects = [j for j in dict.fromkeys(rankings.flat) if params[j, WEIGHT] > 0]
+    for dropped in np.argsort(_losses(components, params, points), kind="stable")[:_DROPPED]:
+        for halved in [j for j in suspects if j != dropped][:_HALVED]:
+            starts.append(params.copy())
+            starts[-1][[halved, dropped]] = halves[:, halved]
+    return np.array(starts)
+
+
+def _losses(components: GaussianComponents, params: Floats, points: Floats) -> Floats:
+    """The mean log-likelihood lost without each component, if the others take up its weight."""
+    log_weights, weights = log_weights_of(params), points[:, -1] / points[:, -1].sum()
+    joint = np.maximum(log_densities(components, params, points) + log_weights[:, None], -1e30)
+    shares = np.exp(joint - joint.max(axis=0))
+    left = np.maximum(1 - shares / shares.sum(axis=0), 1e-6)
+    return np.asarray(np.log(np.maximum(1 - np.exp(log_weights), 1e-6)) - np.log(left) @ weights)
+
+
+def _halves(components: GaussianComponents, params: Floats, spread: Floats) -> Floats:
+    """Each component cut across its longest axis, in units of a typical one: [2, k, width]."""
+    d, (means, covs) = components.d, components.means_and_covs(params)
+    variances = covs.diagonal(axis1=1, axis2=2)
+    typical = np.exp(log_weights_of(params)) @ variances
+    units = np.sqrt(np.maximum(typical, 1e-12 * variances))  # an unused component may be vast
+    lengths, axes = np.linalg.eigh(covs / units[:, :, None] / units[:, None, :])
+    steps = _HALF_MEAN * np.sqrt(lengths[:, -1:]) * axes[:, :, -1] * units
+    stats, halves = (np.zeros((2, len(params), width)) for width in components.widths())
+    stats[:, :, WEIGHT] = 1
+    stats[:, :, ORIGIN : ORIGIN + d] = means + steps, means - steps
+    narrowed = covs - steps[:, :, None] * steps[:, None, :]
+    stats[:, :, ORIGIN + 2 * d :] = narrowed[:, *np.tril_indices(d)]
+    for side in range(2):
+        maximise(components.packed, stats[side], spread, halves[side])
+    halves[:, :, WEIGHT] = params[:, WEIGHT] / 2
+    return halves
