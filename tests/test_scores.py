@@ -41,7 +41,7 @@ def test_each_record_is_scored_before_it_is_learned(tmp_path):
     assert scores["surprise"][:2].isna().all()
 
 
-@pytest.mark.parametrize("freedom", [1, 5, 31, 1000, 1e7])
+@pytest.mark.parametrize("freedom", [1, 5, 13, 31, 1000, 1e7])
 @pytest.mark.parametrize("dimension", [1, 4])
 def test_tails_agree_with_scipy(freedom, dimension):
     for squared in (0.01, 1, 9, 30, 900):

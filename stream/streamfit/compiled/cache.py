@@ -19,6 +19,7 @@ from typing import Any
 from numba import config, types
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
 
 log = logging.getLogger("streamfit")
 
@@ -37,7 +38,9 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         compiled = None
         with suppress(Exception):  # a cache file cut short is only a reason to compile again
-            compiled = super().load_overload(sig, target_context)
+            # numba's own method first imports all that compiling needs, which takes long.
+            rtsys.initialize(target_context)
+            compiled = self._load_overload(sig, target_context)
         if compiled is None:
             _announce()
         return compiled

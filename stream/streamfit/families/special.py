@@ -5,6 +5,14 @@ import math
 from streamfit.compiled.jit import helper
 
 LOG_2PI = math.log(2 * math.pi)
+# With t = 2 / (2 + x), log erfc x = log t − x² + a smooth function of 2t − 1. This is its
+# Chebyshev interpolant, highest power first: good to 1e-9 for every x, and faster than `erfc`.
+_LOG_ERFC = (
+    -8.911517291684e-06, 2.071326359404e-05, 4.457591838900e-05, -1.546028334455e-04,
+    -7.504292247683e-05, 6.579165546543e-04, -1.534932231824e-04, -2.339256404354e-03,
+    1.760406765276e-03, 8.823552357339e-03, -9.872823288236e-03, -4.689548150026e-02,
+    4.734331040211e-02, 6.726432205258e-01, -6.717940840567e-01,
+)  # fmt: skip
 _TINY = 1e-300
 _MOST_TERMS = 10_000
 
@@ -24,7 +32,7 @@ def log_rising(a: float, b: float) -> float:
 def log_student(squared: float, freedom: float, dimension: int) -> float:
     """The log-density of a standard Student t, at a squared distance from its centre."""
     half = dimension / 2
-    if dimension == 1 and freedom > 30:  # the series of the line below, which is slower
+    if dimension == 1 and freedom > 12:  # the series of the line below, which is slower
         step = 1 / freedom**2
         series = 1 / 4 - step * (1 / 24 - step * (1 / 20 - step * 17 / 112))
         constant = -LOG_2PI / 2 - series / freedom
@@ -36,17 +44,16 @@ def log_student(squared: float, freedom: float, dimension: int) -> float:
 @helper()
 def log_normal_tails(z: float) -> float:
     """log P(|Z| ≥ z), for z ≥ 0."""
-    if z < 30:
-        return math.log(math.erfc(z / math.sqrt(2)))
-    inverse = 1 / (z * z)  # Mills's ratio, by its asymptotic series
-    series = 1 - inverse * (1 - 3 * inverse * (1 - 5 * inverse))
-    return -z * z / 2 - math.log(z / series) - math.log(math.pi / 2) / 2
+    t, polynomial = 2 / (2 + z / math.sqrt(2)), 0.0
+    for coefficient in _LOG_ERFC:
+        polynomial = polynomial * (2 * t - 1) + coefficient
+    return min(math.log(t) - z * z / 2 + polynomial, 0.0)
 
 
 @helper()
 def log_student_tail(squared: float, freedom: float, dimension: int) -> float:
     """The log of the chance that a standard Student t lies at least this far from its centre."""
-    if dimension == 1 and freedom > 30 and squared < freedom:
+    if dimension == 1 and freedom > 12 and squared < freedom:
         # Hill (1970), "Algorithm 395: Student's t-distribution": the normal with the same tail.
         a = freedom - 0.5
         y, b = a * _log1p(squared / freedom), 48 * a * a

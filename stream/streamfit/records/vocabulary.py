@@ -97,8 +97,11 @@ class Vocabulary(Sequence[str]):
         return self._intern(labels.cast(pa.binary_view() if binary else pa.string_view()), learn)
 
     def _of_dictionary(self, distinct: pa.Array, indices: NDArray[Any], learn: bool) -> Codes:
-        distinct = distinct.cast(pa.large_string())
-        return self._through(np.zeros(len(distinct), np.int32), indices, distinct.take, learn)
+        distinct = distinct if distinct.type == pa.string() else distinct.cast(pa.large_string())
+        known = np.zeros(len(distinct), np.int32)
+        if len(distinct) < len(indices):  # then most entries are in use, and most are not new
+            known = np.maximum(self.codes(distinct, learn=False) + 1, 0)
+        return self._through(known, indices, distinct.take, learn)
 
     def _of_integers(self, labels: pa.Array, learn: bool) -> Codes:
         integers = labels.to_numpy()
