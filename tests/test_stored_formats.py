@@ -42,9 +42,9 @@ def test_a_stored_snapshot_opens_whole(case, version):
     slack = 1e-3 if case.tolerance else 1e-9
     assert recomputed == pytest.approx(written, rel=slack, abs=slack, nan_ok=True)
     keyed = sf.load(path)
-    before = keyed["a"].params()
+    before = keyed["a"].n, keyed["a"].params()
     learn(keyed, case, 10, start=1000)
-    assert flattened(keyed["a"].params()) != same_params(before)
+    assert flattened((keyed["a"].n, keyed["a"].params())) != same_params(before)
 
 
 if __name__ == "__main__":
