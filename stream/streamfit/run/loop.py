@@ -84,7 +84,7 @@ class Run:
 
     def current(self) -> Fit | None:
         """A copy of what the shards of this run hold now."""
-        fits = [*self._released.values(), *(shard.finished() for shard in self.shards.values())]
+        fits = self._fits()
         return sum(fits[1:], self.start.empty().merge(fits[0])) if fits and self.start else None
 
     # What the source calls.
@@ -231,11 +231,15 @@ class Run:
             "say so with --missing"
         )
 
+    def _fits(self) -> list[Fit]:
+        """What this run holds in memory: the shards that it gave up, and those at work."""
+        return [*self._released.values(), *(shard.finished() for shard in self.shards.values())]
+
     def _result(self) -> Snapshot:
         assert self.start is not None
         if folder := self.handling.folder:
             return merged(folder.checkpoints()) or snapshot_of(self.start)
-        fits = [*self._released.values(), *(shard.finished() for shard in self.shards.values())]
+        fits = self._fits()
         total = fits[0] if fits else self.start
         for fit in fits[1:]:
             total.merge(fit)
