@@ -116,6 +116,8 @@ class Estimator(Blueprint, Exportable):
 
     def params(self) -> dict[str, Any]:
         """The fitted parameters by name; NaN where they are undefined."""
+        if quick := self._quick_params():
+            return quick
         state, slot = self._settled()
         with np.errstate(all="ignore"):
             params = state.family.params(state[slot], state.names)
@@ -178,9 +180,9 @@ class Estimator(Blueprint, Exportable):
 
     def _view(self, state: State, slot: int) -> Self:
         view = object.__new__(type(self))
-        vars(view).update(
-            {name: item for name, item in vars(self).items() if name not in SHORTCUTS}
-        )
+        vars(view).update(vars(self))
+        for name in SHORTCUTS:
+            vars(view).pop(name, None)
         view._state, view._slot, view._settled_from = state, slot, None
         return view
 
@@ -200,6 +202,9 @@ class Estimator(Blueprint, Exportable):
         if self._settled_from is None or self._settled_from[0] != row or state.is_open:
             self._settled_from = row, state.take([self._slot]).settled()
         return self._settled_from[1], 0
+
+    def _quick_params(self) -> dict[str, float] | None:
+        return self._state.family.quick_params(self._state[self._slot])
 
     def _row(self) -> Floats:
         """This estimator's settled row."""

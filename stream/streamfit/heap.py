@@ -41,7 +41,9 @@ class Heap:
 
     def resize(self, count: int) -> None:
         """Append empty rows, or drop the last ones, until there are `count`."""
-        if count <= self.count:
+        if count == self.count:
+            return
+        if count < self.count:
             self.rows.sizes[count : self.count], self.count = 0, count
             return
         width = self._empty_width()

@@ -193,10 +193,12 @@ class Keyed(Tabular, Mapping[Any, Model], Generic[Model]):
             reading = Reading(len(records))
             columns = self._key_columns(reading, keys)
             reading.raise_if_bad()
-            state, slots = self._rows_for(self._index.slots(columns, learn=False))
-            return (state.settled() if loop is loops.logpdf else state.unwrapped()).score(
-                loop, slots, records
-            )
+            slots = self._index.slots(columns, learn=False)
+            if loop is loops.surprise:
+                self.state.refresh(slots)
+            state, slots = self._rows_for(slots)
+            state = state.settled() if loop is loops.logpdf else state.unwrapped()
+            return state.score(loop, slots, records)
 
         return self.model._score(values, score)
 

@@ -150,10 +150,17 @@ class State(Heap):
 
     def score(self, loop: Callable[..., None], slots: Codes, records: Floats) -> Floats:
         """Run `loops.logpdf` or `loops.surprise`, which advance a sequence model: so, a copy."""
+        self.refresh(slots)
         scores, state = np.empty(len(records)), self.take() if self.family.is_sequence else self
         records = frozen(records[:, : self.family.record_size])
         loop(self.family.packed, state.rows, frozen(slots), records, scores)
         return scores
+
+    def refresh(self, slots: Codes) -> None:
+        """Do the work that these rows have put off, so that they, and any copies, can score."""
+        for slot in np.unique(slots[slots >= 0]).tolist() if self.family.scores_lazily else ():
+            if self.family.is_stale(self[slot]):
+                self[slot] = self.family.refreshed(self[slot])
 
     # One record at a time.
 

@@ -5,11 +5,13 @@ A loop that needs Python's help returns where it stopped and the room it wants, 
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamfit.arrays import Codes, Floats, Ints, Mask
+from streamfit.compiled import scoring
 from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import prefetch, segment
 from streamfit.families.family import DIGEST, Family, copy, has_gap
@@ -169,26 +171,22 @@ def relabel(family: Family, rows: Rows, count: int, codes: Codes) -> None:
         family.relabel(segment(rows.heap, rows.starts[slot], rows.sizes[slot]), codes)
 
 
-@kernel()
-def logpdf(family: Family, rows: Rows, slots: Codes, records: Floats, out: Floats) -> None:
-    count, columns = records.shape
-    for i in range(count):
-        slot = _slot(slots, i)
-        row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
-        x = segment(records, i * columns, columns)
-        out[i] = family.logpdf(row, x)
-        family.advance(row, x)
+def _scoring_loop(score: scoring.Score) -> Callable[..., None]:
+    @kernel()
+    @scoring.named_after(score)
+    def loop(family: Family, rows: Rows, slots: Codes, records: Floats, out: Floats) -> None:
+        count, columns = records.shape
+        for i in range(count):
+            slot = _slot(slots, i)
+            row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
+            x = segment(records, i * columns, columns)
+            out[i] = score(family, row, x)
+            family.advance(row, x)
+
+    return loop
 
 
-@kernel()
-def surprise(family: Family, rows: Rows, slots: Codes, records: Floats, out: Floats) -> None:
-    count, columns = records.shape
-    for i in range(count):
-        slot = _slot(slots, i)
-        row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
-        x = segment(records, i * columns, columns)
-        out[i] = family.surprise(row, x)
-        family.advance(row, x)
+logpdf, surprise = _scoring_loop(scoring.logpdf), _scoring_loop(scoring.surprise)
 
 
 @kernel(checked=False)

@@ -1,9 +1,9 @@
 """One record at a time, at the price of a call to a builtin.
 
 A Python frame costs more than learning a record does, and numba's usual call several times more.
-So the family and its rows are unpacked once, into a `Context`, and `update`, `logpdf` and
-`surprise` are compiled as builtins that read the usual kinds of argument themselves. They pass any
-other call on, unchanged, to a Python function.
+So the family and its rows are unpacked once, into a `Context`, and `update` and the scores are
+compiled as builtins that read the usual kinds of argument themselves. They pass any other call on,
+unchanged, to a Python function.
 """
 
 import math
@@ -15,10 +15,10 @@ import numpy as np
 from numba import typeof
 
 from streamfit.arrays import Floats, Mask
-from streamfit.compiled import cpython
+from streamfit.compiled import cpython, scoring
 from streamfit.compiled.cpython import dict_item, number, type_of
 from streamfit.compiled.jit import COMPILING, helper, kernel
-from streamfit.compiled.loops import COMPONENT, DONE, LOG_TAIL, Rows, add_record, is_valid
+from streamfit.compiled.loops import DONE, Rows, add_record, is_valid
 from streamfit.compiled.memory import peek, scratch, segment
 from streamfit.families.family import Family
 from streamfit.records.kinds import Kind
@@ -102,51 +102,24 @@ def update(bound: Any, arguments: Any, count: int, keywords: int) -> Any:
     return _pass_on(bound, arguments, count, keywords)
 
 
-def logpdf(bound: Any, arguments: Any, count: int, keywords: int) -> Any:
-    """logpdf(x): the log-density under the fitted parameters, of one record or of each of many."""
-    family, rows, layout = _context(bound)
-    x = scratch(len(layout.is_label) + layout.is_sequence + layout.is_timed)
-    slot, _ = _read(cpython.address_of(bound), rows, layout, arguments, count, keywords, x)
-    if slot < 0 or not is_valid(family, x):
+def _scoring_builtin(score: scoring.Score) -> Builtin:
+    @scoring.named_after(score)
+    def builtin(bound: Any, arguments: Any, count: int, keywords: int) -> Any:
+        family, rows, layout = _context(bound)
+        x = scratch(len(layout.is_label) + layout.is_sequence + layout.is_timed)
+        slot, _ = _read(cpython.address_of(bound), rows, layout, arguments, count, keywords, x)
+        if slot >= 0 and is_valid(family, x):
+            row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
+            if not family.is_stale(row):
+                return cpython.new_float(score(family, row, x))
         return _pass_on(bound, arguments, count, keywords)
-    return cpython.new_float(
-        family.logpdf(segment(rows.heap, rows.starts[slot], rows.sizes[slot]), x)
-    )
+
+    return builtin
 
 
-def surprise(bound: Any, arguments: Any, count: int, keywords: int) -> Any:
-    """surprise(x): minus the log posterior-predictive density, of one record or of each of many."""
-    family, rows, layout = _context(bound)
-    x = scratch(len(layout.is_label) + layout.is_sequence + layout.is_timed)
-    slot, _ = _read(cpython.address_of(bound), rows, layout, arguments, count, keywords, x)
-    if slot < 0 or not is_valid(family, x):
-        return _pass_on(bound, arguments, count, keywords)
-    return cpython.new_float(
-        family.surprise(segment(rows.heap, rows.starts[slot], rows.sizes[slot]), x)
-    )
-
-
-def log_tail(bound: Any, arguments: Any, count: int, keywords: int) -> Any:
-    """log_tail(x): the log of the predictive chance of a record at least this extreme."""
-    return _live_score(bound, arguments, count, keywords, LOG_TAIL)
-
-
-def component(bound: Any, arguments: Any, count: int, keywords: int) -> Any:
-    """component(x): the number of the likeliest component or hidden state, or -1."""
-    return _live_score(bound, arguments, count, keywords, COMPONENT)
-
-
-@helper(checked=False)
-def _live_score(bound: Any, arguments: Any, count: int, keywords: int, which: int) -> Any:
-    family, rows, layout = _context(bound)
-    x = scratch(len(layout.is_label) + layout.is_sequence + layout.is_timed)
-    slot, _ = _read(cpython.address_of(bound), rows, layout, arguments, count, keywords, x)
-    if slot >= 0 and is_valid(family, x):
-        row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
-        if not family.is_stale(row):
-            score = family.log_tail(row, x) if which == LOG_TAIL else family.component(row, x)
-            return cpython.new_float(float(score))
-    return _pass_on(bound, arguments, count, keywords)
+logpdf, surprise, log_tail, component = map(
+    _scoring_builtin, (scoring.logpdf, scoring.surprise, scoring.log_tail, scoring.component)
+)
 
 
 @helper()

@@ -1,14 +1,18 @@
 """Single operations for `simd` code, where the usual ones are unsafe or do not vectorise."""
 
+import math
 from functools import partial
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from streamfit.compiled.jit import helper
 from streamfit.compiled.memory import replace_calls
+
+_LOG_2 = math.log(2)
 
 
 @helper()
@@ -27,12 +31,27 @@ def greatest(a: float, b: float) -> float:
     return max(a, b)
 
 
-def power_of_two(exponent: float) -> float:
+@helper(simd=True)
+def exp_of_negative(x: float) -> float:
+    """eˣ for x ≤ 0 to 13 digits, and 0 below −300, in a form that vectorises: 2ⁿ eʳ, r small."""
+    bounded = x if x > -300 else -300.0
+    n = np.rint(bounded * (1 / _LOG_2))
+    r = bounded - n * _LOG_2
+    # Taylor's series, in groups that do not wait for one another.
+    r2 = r * r
+    low = (1 + r) + r2 * (1 / 2 + r * (1 / 6))
+    middle = (1 / 24 + r * (1 / 120)) + r2 * (1 / 720 + r * (1 / 5040))
+    high = (1 / 40320 + r * (1 / 362880)) + r2 * (1 / 3628800 + r * (1 / 39916800))
+    value = (low + r2 * r2 * (middle + r2 * r2 * high)) * _power_of_two(n)
+    return float(value) if x > -300 else 0.0
+
+
+def _power_of_two(exponent: float) -> float:
     """2 to a whole power between −1022 and 1023."""
     return float(2.0**exponent)
 
 
-def _power_of_two(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+def _shift_into_exponent(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
     whole = builder.sext(builder.fptosi(arguments[0], ir.IntType(32)), ir.IntType(64))
     bits = builder.shl(builder.add(whole, whole.type(1023)), whole.type(52))
     return builder.bitcast(bits, ir.DoubleType())
@@ -47,4 +66,4 @@ def _extreme(instruction: str, _: Any, builder: Any, __: Any, arguments: Any) ->
 _OF_TWO_FLOATS = types.float64(types.float64, types.float64)
 replace_calls(least, lambda a, b: _OF_TWO_FLOATS, partial(_extreme, "llvm.minnum.f64"))
 replace_calls(greatest, lambda a, b: _OF_TWO_FLOATS, partial(_extreme, "llvm.maxnum.f64"))
-replace_calls(power_of_two, lambda exponent: types.float64(types.float64), _power_of_two)
+replace_calls(_power_of_two, lambda exponent: types.float64(types.float64), _shift_into_exponent)

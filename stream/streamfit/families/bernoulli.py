@@ -8,7 +8,7 @@ import numpy as np
 
 from streamfit.arrays import Floats, Ints
 from streamfit.estimator import Estimator, Param, Seed
-from streamfit.families.family import WEIGHT, Family, Names
+from streamfit.families.family import WEIGHT, Names, ScalarFamily
 from streamfit.families.priors import central_interval, checked_prior
 from streamfit.families.special import log_or_minus_infinity, x_log_y
 from streamfit.records.kinds import Kind
@@ -16,7 +16,7 @@ from streamfit.records.kinds import Kind
 SUCCESSES, FAILURES = 1, 2
 
 
-class BernoulliFamily(Family):
+class BernoulliFamily(ScalarFamily):
     prior_alpha: float = 1.0
     prior_beta: float = 1.0
 

@@ -35,6 +35,9 @@ class Names(NamedTuple):
     labels: Sequence[str]  # by code
 
 
+_NO_NAMES = Names((), ())
+
+
 class Family(Compilable):
     """A family needs `width`, `add`, `logpdf` and `params`; the rest have defaults.
 
@@ -179,7 +182,12 @@ class Family(Compilable):
 
     @property
     def scores_lag(self) -> bool:
-        """Whether a row can be stale."""
+        """Whether a row that is not stale may still score as it stood some records ago."""
+        return False
+
+    @property
+    def scores_lazily(self) -> bool:
+        """Whether `refreshed` is only work put off, whose result is the same whenever it runs."""
         return False
 
     @property
@@ -253,6 +261,10 @@ class Family(Compilable):
         """
         raise NotImplementedError
 
+    def quick_params(self, row: Floats) -> dict[str, float] | None:
+        """`params` of a row that is still learning, if there is a faster way to them."""
+        return None
+
     def draw(self, row: Floats, size: int, rng: np.random.Generator) -> Floats:
         """Records from a settled row's distribution, so that mixtures of it can be sampled."""
         raise UsageError(f"{type(self).__name__} cannot be sampled: it has no `draw` method")
@@ -279,6 +291,16 @@ class Family(Compilable):
     def settled_empty(self) -> Floats:
         empty = np.zeros(self.width())
         return self.settled(empty) if self.in_blocks else empty
+
+
+class ScalarFamily(Family):
+    """One whose `params` is arithmetic on single statistics, which plain floats do fastest."""
+
+    def quick_params(self, row: Floats) -> dict[str, float] | None:
+        try:
+            return self.params(row.tolist(), _NO_NAMES)
+        except ZeroDivisionError:  # some are undefined, which NumPy's floats can say
+            return None
 
 
 @helper()

@@ -11,7 +11,7 @@ from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import segment
 from streamfit.compiled.vector import greatest, least, minus
 from streamfit.estimator import Estimator, Param, Seed
-from streamfit.families.family import WEIGHT, Family, Names
+from streamfit.families.family import WEIGHT, Names, ScalarFamily
 from streamfit.families.priors import central_interval, checked_moments, checked_prior
 from streamfit.families.special import LOG_2PI, log_student, log_student_tail
 
@@ -23,7 +23,7 @@ WIDTH = 6
 _BLOCK = 1024  # records: few enough that a second pass finds them in the fastest cache
 
 
-class GaussianFamily(Family):
+class GaussianFamily(ScalarFamily):
     """Moments, under a normal-inverse-gamma prior. The defaults give the reference prior 1/σ²."""
 
     prior_mean: float = 0.0
@@ -88,10 +88,11 @@ class GaussianFamily(Family):
     def params(self, row: Floats, names: Names) -> dict[str, Any]:
         n, defined = row[WEIGHT], row[WEIGHT] / row[WEIGHT]  # 1, or NaN with no records
         mean, bounded = row[ORIGIN] + row[OFFSET], defined + 0 * row[MIN]  # 0 · ∞ is NaN too
+        several = (n > 1) / (n > 1)
         return {
             "mean": mean * defined,
             "var": row[SCATTER] / n,
-            "sample_var": np.where(n > 1, row[SCATTER] / (n - 1), np.nan),
+            "sample_var": row[SCATTER] / (n - 1) * several,
             "min": row[MIN] * bounded,
             "max": row[MAX] * bounded,
         } | ({"posterior_mean": mean + self.posterior(row)[0]} if self.prior_weight else {})

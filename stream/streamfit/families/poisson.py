@@ -9,7 +9,7 @@ import numpy as np
 from streamfit.arrays import Floats, Ints
 from streamfit.compiled.jit import helper
 from streamfit.estimator import Estimator, Param, Seed
-from streamfit.families.family import WEIGHT, Family, Names
+from streamfit.families.family import WEIGHT, Names, ScalarFamily
 from streamfit.families.priors import central_interval, checked_prior
 from streamfit.families.special import log_beta_cdf, log_rising, x_log_y
 
@@ -17,7 +17,7 @@ TOTAL, LOG_FACTORIALS = 1, 2  # Σ w x, and Σ w log x!
 _LOG_FACTORIAL = np.array([math.lgamma(count + 1) for count in range(256)])
 
 
-class PoissonFamily(Family):
+class PoissonFamily(ScalarFamily):
     """With no prior given, the rate is the plain mean, and Jeffreys's prior gives the intervals."""
 
     prior_shape: float = 0.5

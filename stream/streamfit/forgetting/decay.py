@@ -26,6 +26,9 @@ class DecayFamily(WrapperFamily):
     def live(self, row: Floats) -> int:
         return INNER
 
+    def is_stale(self, row: Floats) -> bool:
+        return self.inner.is_stale(row[INNER:])
+
     def room(self, row: Floats, x: Floats) -> int:
         room = self.inner.room(row[INNER:], x[: self.columns])
         return DIGEST if room == DIGEST else INNER + room
@@ -96,6 +99,16 @@ class DecayFamily(WrapperFamily):
     @property
     def must_settle(self) -> bool:
         return self.inner.must_settle or self.is_sequence  # whose `logpdf` starts a sequence anew
+
+    @property
+    def scores_lazily(self) -> bool:
+        return self.inner.scores_lazily
+
+    def refreshed(self, row: Floats) -> Floats:
+        return np.append(row[:INNER], self.inner.refreshed(row[INNER:]))
+
+    def quick_params(self, row: Floats) -> dict[str, float] | None:
+        return self.inner.quick_params(row[INNER:])
 
     def digest(self, row: Floats, x: Floats) -> Floats:
         return np.append(row[:INNER], self.inner.digest(row[INNER:], x[: self.columns]))

@@ -8,7 +8,8 @@ refitted in Python, each time that a sixteenth of the window is new.
 import numpy as np
 
 from streamfit.arrays import Floats
-from streamfit.families.family import WEIGHT, copy
+from streamfit.compiled.jit import kernel
+from streamfit.families.family import WEIGHT, ScalarFamily, copy
 from streamfit.forgetting.wrapper import WrapperFamily
 from streamfit.state import State
 
@@ -67,8 +68,20 @@ class WindowFamily(WrapperFamily):
         raise NotImplementedError
 
     def refreshed(self, row: Floats) -> Floats:
-        live = self.unwrap(State.of_rows(self, [row]))[0]
+        whole = self.unwrap(State.of_rows(self, [row]))
+        whole.refresh(np.zeros(1, np.int32))
+        live = whole[0]
         row = np.append(row[: self.live_start(row)], live)
         row[FRESH_UNTIL] = row[SEEN] + max(self.held(row) // _REFITS, 1)
         row[LIVE_EXTRA] = len(live) - self.inner.width()
         return row
+
+    def quick_params(self, row: Floats) -> dict[str, float] | None:
+        if not isinstance(self.inner, ScalarFamily):
+            return None
+        return self.inner.quick_params(row[_live(self.packed, row) :])
+
+
+@kernel()
+def _live(family: WindowFamily, row: Floats) -> int:
+    return family.live(row)

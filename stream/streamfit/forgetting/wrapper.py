@@ -144,7 +144,8 @@ class Forgetful(Estimator):
 
     def params(self) -> dict[str, Any]:
         own = self._state.family.own_params(self._state.take([self._slot]))
-        return self.plain.params() | {name: values[0].item() for name, values in own.items()}
+        inner = self._quick_params() or self.plain.params()
+        return inner | {name: values[0].item() for name, values in own.items()}
 
     @shortcut
     def logpdf(self, x: Any, **options: Any) -> Any:
@@ -152,12 +153,14 @@ class Forgetful(Estimator):
 
     @shortcut
     def surprise(self, x: Any, **options: Any) -> Any:
+        self._state.refresh(self._slots())
         return self.plain.surprise(x, **options)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(self.plain, name)
+        quick = self._quick_params() or {}
+        return quick[name] if name in quick else getattr(self.plain, name)
 
     def _view(self, state: State, slot: int) -> Self:
         view = super()._view(state, slot)

@@ -1,32 +1,15 @@
 """From log-densities to shares, log-densities for Python, and the matching of components."""
 
-import math
-
 import numpy as np
 
 from streamfit.arrays import Floats, Ints
 from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import scratch
-from streamfit.compiled.vector import power_of_two
+from streamfit.compiled.vector import exp_of_negative
 from streamfit.families.components.protocol import Components
 
 _NEGLIGIBLE = -24.0  # a component this far behind the best gets no share, and so costs no work
 _LOG_2 = math.log(2)
-
-
-@helper(simd=True)
-def exp_of_negative(x: float) -> float:
-    """eˣ for x ≤ 0 to 13 digits, and 0 below −300, in a form that vectorises: 2ⁿ eʳ, r small."""
-    bounded = x if x > -300 else -300.0
-    n = np.rint(bounded * (1 / _LOG_2))
-    r = bounded - n * _LOG_2
-    # Taylor's series, in groups that do not wait for one another.
-    r2 = r * r
-    low = (1 + r) + r2 * (1 / 2 + r * (1 / 6))
-    middle = (1 / 24 + r * (1 / 120)) + r2 * (1 / 720 + r * (1 / 5040))
-    high = (1 / 40320 + r * (1 / 362880)) + r2 * (1 / 3628800 + r * (1 / 39916800))
-    value = (low + r2 * r2 * (middle + r2 * r2 * high)) * power_of_two(n)
-    return float(value) if x > -300 else 0.0
 
 
 @helper(simd=True)

@@ -14,8 +14,8 @@ import numpy as np
 from streamfit.arrays import Floats, Ints
 from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import scratch, segment
+from streamfit.compiled.vector import exp_of_negative
 from streamfit.families.components.protocol import Components
-from streamfit.families.components.steps import exp_of_negative
 from streamfit.families.hmm.steps import CONTINUES, LINK, STARTS, STEP_WEIGHT
 
 INITIAL, OVERALL = -2, -1  # rows of a chain
