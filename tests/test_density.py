@@ -9,7 +9,6 @@ from scipy.spatial.distance import cdist
 from scipy.special import gammaln, logsumexp, ndtr
 
 import streamfit as sf
-from streamfit.compiled.jit import kernel
 from streamfit.errors import LimitError, UsageError
 
 SHAPES = {
@@ -64,16 +63,8 @@ def error_over_peak(kde, values):
     return np.abs(kde.pdf(points) - exact).max() / exact.max()
 
 
-@kernel()
-def _log_tails(family, row, records, out):
-    for i in range(len(out)):
-        out[i] = family.log_tail(row, records[i])
-
-
 def log_tails(model, records):
-    out, records = np.empty(len(records)), np.array(records, float).reshape(len(records), -1)
-    _log_tails(model._state.family.packed, model._state[0], records, out)
-    return out
+    return model.log_tail(np.array(records, float).reshape(len(records), -1))
 
 
 @pytest.mark.parametrize("records", [[5], [5] * 4])

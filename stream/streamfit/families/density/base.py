@@ -7,7 +7,7 @@ import numpy as np
 from streamfit import limits
 from streamfit.errors import LimitError
 from streamfit.estimator import Estimator, Param
-from streamfit.families.density.summary import INDEX
+from streamfit.families.density.row import has_density
 
 
 class Density(Estimator):
@@ -29,4 +29,5 @@ class Density(Estimator):
     def surprise(self, x: Any) -> Any:
         """Minus the log-density as of the last digest, which is far cheaper than `logpdf` while
         records keep coming. Before the first digest it is minus `logpdf`."""
-        return super().surprise(x) if self._state[self._slot][INDEX] else -self.logpdf(x)
+        surprises, state = super().surprise(x), self._state
+        return surprises if has_density(state[self._slot]) else -self.logpdf(x)

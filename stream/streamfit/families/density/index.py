@@ -13,13 +13,14 @@ from streamfit.compiled.jit import helper
 from streamfit.compiled.memory import segment
 from streamfit.families.density.cells import Cells
 
-# An index is a header, the centre [d], A [d][d], the nodes, the points and the witnesses; or no
-# numbers at all, if the density is undefined. TOTAL is the weight of its records, and SETTING is
-# the estimate's own. Node 1 is the root, the children of node i are 2i and 2i + 1, and the leaves
+# An index is a header, the centre [d], A [d][d], the nodes, the points and the witnesses; or just
+# UNDEFINED, if the density is. TOTAL is the weight of its records, and SETTING is the estimate's
+# own. Node 1 is the root, the children of node i are 2i and 2i + 1, and the leaves
 # share the points evenly. A node holds the greatest −z [d], z [d] and bounds of its points.
 TOTAL, RECORD_WEIGHT, LOG_DET, SETTING, CALIBRATED = range(5)
 LEAVES, NODE, POINTS, POINT, WITNESSES, NODES_AT, POINTS_AT, WITNESSES_AT = range(5, 13)
 HEADER = 13
+UNDEFINED = np.zeros(1)
 # A witness has its cell's weight, and says how to leave itself out of the estimate: the OWN part to
 # drop, and the REST to put back. Calibrating sorts the first two columns and accumulates WEIGHT.
 LEVEL, WEIGHT, OWN, REST, POSITION = range(5)

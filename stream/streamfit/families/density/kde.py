@@ -61,11 +61,11 @@ class KernelFamily(DensityFamily):
     def indexed(self, cells: Cells, spread: Spread, precise: bool) -> Floats:
         root = self.root(spread)
         if math.isnan(root[0, 0]):
-            return np.zeros(0)
+            return index.UNDEFINED
         frame = index.Frame(spread.median, np.asarray(np.linalg.inv(root), float))
         if self.d > 1:
             cells = cells[index.tree_order(frame(cells.means))]
-        elif not (precise and cells.is_exact):
+        elif not (precise and self.is_exact(cells)):
             cells = _coarsened(cells, frame)
         covariances = frame.whitener @ cells.covariances() @ frame.whitener.T
         points = np.empty((len(cells), self.d + 1 + triangle(self.d)))
@@ -82,7 +82,7 @@ class KernelFamily(DensityFamily):
         return {
             "bandwidth": bandwidth[0] if self.d == 1 else bandwidth,
             "spread": robust[0] if self.d == 1 else robust,
-            "exact": self.cells(row).is_exact,
+            "exact": self.is_exact(self.cells(row)),
         }
 
 

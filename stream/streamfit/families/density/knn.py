@@ -46,7 +46,7 @@ class NeighbourFamily(DensityFamily):
     def indexed(self, cells: Cells, spread: Spread, precise: bool) -> Floats:
         k = self.neighbours(spread.n)
         if k > spread.n * (1 + _ROUNDING):
-            return np.zeros(0)
+            return index.UNDEFINED
         frame = index.Frame(spread.median, np.diag(1 / self.scales(spread)))
         is_point = np.asarray(~cells.scatters.any(axis=1))
         records, groups, pattern = cells[is_point], cells[~is_point], _pattern(self.d)
@@ -66,9 +66,10 @@ class NeighbourFamily(DensityFamily):
 
     def params(self, row: Floats, names: Names) -> dict[str, Any]:
         spread = self.spread(row)
-        return {"k": self.k or self.neighbours(spread.n), "exact": self.cells(row).is_exact} | (
-            {"scales": self.scales(spread)} if self.d > 1 else {}
-        )
+        return {
+            "k": self.k or self.neighbours(spread.n),
+            "exact": self.is_exact(self.cells(row)),
+        } | ({"scales": self.scales(spread)} if self.d > 1 else {})
 
 
 @cache

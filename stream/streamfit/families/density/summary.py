@@ -8,23 +8,28 @@ from streamfit.arrays import Floats, Ints
 from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import scratch, segment
 from streamfit.families.density import grid, index
-from streamfit.families.density.cells import Cells, cell_width
+from streamfit.families.density import row as layout
+from streamfit.families.density.cells import Cells
 from streamfit.families.density.reduction import gathered, reduced
+from streamfit.families.density.row import (
+    BLOCK,
+    CELLS,
+    DUE,
+    GAIN,
+    GRID,
+    HEADER,
+    HELD,
+    INDEX,
+    LEAST_BLOCK,
+    MOST_HELD,
+    RECENT,
+    SEEN,
+)
 from streamfit.families.density.spread import Spread, measure
-from streamfit.families.family import DIGEST, WEIGHT, Family, has_gap
+from streamfit.families.family import DIGEST, WEIGHT, Family, copy, has_gap
 from streamfit.records.kinds import Kind
 
-# A row is a header, a grid, an index, the cells, and room for held records, each its weight and
-# its fields. GRID, INDEX and CELLS are the lengths of those parts, and HELD counts the records.
-# Weights are stored times GAIN, so that scaling changes only the header. RECENT counts the records
-# since the last digest; SEEN, those before it, and DIGESTED is their stored weight. The next digest
-# comes at the stored weight DUE, or with BLOCK records held, or when weights have faded by half.
-GAIN, RECENT, HELD, SEEN, DIGESTED, DUE, BLOCK, GRID, INDEX, CELLS = range(1, 11)
-HEADER = 11
-_LEAST_BLOCK = 8  # records
-_MOST_HELD = 4096  # records
 _RUN = 256  # records
-_WORTH_A_GRID = 1024  # records
 _STALE_GAIN, _MOST_GAIN = 2.0, 1e100
 _FADED = 1e-15  # a cell with less than this share of the weight is dropped
 
@@ -39,14 +44,24 @@ class DensityFamily(Family):
 
     grows = True
     in_blocks = True
+    scores_lazily = True
 
     def width(self) -> int:
-        return HEADER + _LEAST_BLOCK * (self.d + 1)
+        return HEADER + LEAST_BLOCK * (self.d + 1)
 
     def room(self, row: Floats, x: Floats) -> int:
         grown = row[WEIGHT] * row[GAIN] >= row[DUE] or row[GAIN] >= _STALE_GAIN
-        due = row[RECENT] >= _LEAST_BLOCK and (grown or row[HELD] >= row[BLOCK])
-        return DIGEST if due or row[GAIN] > _MOST_GAIN else len(row)
+        due = row[RECENT] >= LEAST_BLOCK and (grown or row[HELD] >= row[BLOCK])
+        if not (due or row[GAIN] > _MOST_GAIN):
+            return len(row)
+        if row[CELLS] or row[GAIN] != 1 or row[HELD] + LEAST_BLOCK > MOST_HELD:
+            return DIGEST
+        length = HEADER + layout.young_block(row[HELD]) * (self.d + 1)
+        return length + (length == len(row))  # only a new length makes a row move
+
+    def move(self, row: Floats, roomier: Floats) -> None:
+        copy(segment(row, layout.held_at(row), int(row[HELD]) * (self.d + 1)), roomier[HEADER:])
+        layout.begin_young(roomier, row[WEIGHT], row[HELD])
 
     def add(self, row: Floats, x: Floats, weight: float) -> None:
         if row[GAIN] == 0:
@@ -56,7 +71,7 @@ class DensityFamily(Family):
         stored, bins = weight * row[GAIN], segment(row, HEADER, int(row[GRID]))
         if len(bins) and grid.take(bins, grid.locate(bins, x[0]), x[0], stored):
             return
-        at = HEADER + int(row[GRID] + row[INDEX] + row[CELLS] + row[HELD] * (self.d + 1))
+        at = layout.held_at(row) + int(row[HELD]) * (self.d + 1)
         row[at] = stored
         for i in range(self.d):
             row[at + 1 + i] = x[i]
@@ -72,9 +87,9 @@ class DensityFamily(Family):
         raise NotImplementedError
 
     def logpdf(self, row: Floats, x: Floats) -> float:
-        if not row[INDEX] or has_gap(x):
+        if not layout.has_density(row) or has_gap(x):
             return math.nan
-        tree, z = segment(row, HEADER + int(row[GRID]), int(row[INDEX])), scratch(self.d)
+        tree, z = layout.index_of(row), scratch(self.d)
         index.whiten(tree, x, z)
         log_mass = self.log_mass(tree, z, -1.0, -math.inf)
         return float(log_mass + tree[index.LOG_DET] - math.log(tree[index.TOTAL]))
@@ -83,7 +98,7 @@ class DensityFamily(Family):
         level = self.logpdf(row, x)
         if math.isnan(level):
             return math.nan
-        tree = segment(row, HEADER + int(row[GRID]), int(row[INDEX]))
+        tree = layout.index_of(row)
         if not tree[index.CALIBRATED]:  # only scored runs pay for it
             _calibrate(self, tree)
         return index.log_share_below(tree, self.d, level)
@@ -91,11 +106,14 @@ class DensityFamily(Family):
     def blame(self, row: Floats, x: Floats) -> int:
         """The field that lies the furthest from its median, in whitened units."""
         worst, z = 0, scratch(self.d)
-        if row[INDEX]:
-            index.whiten(segment(row, HEADER + int(row[GRID]), int(row[INDEX])), x, z)
+        if layout.has_density(row):
+            index.whiten(layout.index_of(row), x, z)
             for i in range(self.d):
                 worst = i if abs(z[i]) > abs(z[worst]) else worst
         return worst
+
+    def is_stale(self, row: Floats) -> bool:
+        return bool(row[SEEN] and not row[INDEX])
 
     @property
     def kinds(self) -> tuple[Kind, ...]:
@@ -103,7 +121,7 @@ class DensityFamily(Family):
 
     @property
     def capacity(self) -> int:
-        """The most cells in a row."""
+        """The most cells in a row that is still learning."""
         return 2048 if self.d == 1 else 1024
 
     def indexed(self, cells: Cells, spread: Spread, precise: bool) -> Floats:
@@ -120,88 +138,74 @@ class DensityFamily(Family):
         return _add_run(self.packed, row, records, np.empty(_RUN, np.int64))
 
     def digest(self, row: Floats, x: Floats) -> Floats:
-        return self._rebuilt([row], precise=False)
+        return self._rebuilt([row])
 
     def merged(self, row: Floats, other: Floats, consecutive: bool) -> Floats:
-        return self._rebuilt([row, other], precise=False)
+        young = layout.young_merger([row, other], self.d)
+        return self._rebuilt([row, other]) if young is None else young
 
     def settled(self, row: Floats) -> Floats:
-        return self._rebuilt([row], precise=True)
+        return self._rebuilt([row], settled=True)
+
+    @np.errstate(all="ignore")
+    def refreshed(self, row: Floats) -> Floats:
+        cells, precise, at = layout.seen_in(row, self.d), not row[DUE], layout.index_at(row)
+        tree = self.indexed(cells, measure(cells, precise), precise)
+        row = np.concatenate([row[:at], tree, row[at:]])
+        row[INDEX] = len(tree)
+        return row
 
     def cells(self, row: Floats) -> Cells:
-        """The digested cells, with weights as stored: all of a settled row, as they truly are."""
-        at = HEADER + int(row[GRID] + row[INDEX])
-        return Cells(row[at : at + int(row[CELLS])].reshape(-1, cell_width(self.d)), self.d)
+        """All that a settled row has learned."""
+        return layout.cells_in(row, self.d)
 
+    def is_exact(self, cells: Cells) -> bool:
+        """Whether the summary can go on holding every distinct record of these cells."""
+        return len(cells) <= self.capacity and cells.is_exact
+
+    @np.errstate(all="ignore")
     def spread(self, row: Floats) -> Spread:
         """The spread of a settled row."""
         if row[CELLS]:
-            with np.errstate(all="ignore"):
-                return measure(self.cells(row), precise=True)
+            return measure(self.cells(row), precise=True)
         unknown = np.full(self.d, np.nan)
         return Spread(math.nan, unknown, np.diag(unknown), unknown)
 
-    def _recent(self, row: Floats) -> Cells:
-        """The records since the last digest, with weights as stored."""
-        at = HEADER + int(row[GRID] + row[INDEX] + row[CELLS])
-        held = row[at : at + int(row[HELD]) * (self.d + 1)].reshape(-1, self.d + 1)
-        cells = Cells.of_records(held[:, 1:], held[:, 0])
-        if row[RECENT] == row[HELD]:
-            return cells
-        record_weight = (row[WEIGHT] * row[GAIN] - row[DIGESTED]) / row[RECENT]
-        return cells + grid.as_cells(row[HEADER : HEADER + int(row[GRID])], max(record_weight, 0))
-
     @np.errstate(all="ignore")  # squares of far outliers may overflow; they are then never merged
-    def _rebuilt(self, rows: list[Floats], precise: bool) -> Floats:
+    def _rebuilt(self, rows: list[Floats], settled: bool = False) -> Floats:
         """One row with all that some rows hold in its cells."""
-        weight = sum(row[WEIGHT] for row in rows)
+        weight, seen = sum(row[WEIGHT] for row in rows), sum(r[SEEN] + r[RECENT] for r in rows)
         old = _united([(self.cells(row), row[GAIN]) for row in rows], weight)
-        recent = _united([(self._recent(row), row[GAIN]) for row in rows], weight)
+        recent = _united([(layout.undigested(row, self.d), row[GAIN]) for row in rows], weight)
         cells = (old + recent).in_order()
         if not len(cells):
             return np.zeros(self.width())
-        spread = measure(cells, precise and len(cells) <= self.capacity)
-        if len(cells) > self.capacity:
-            if self.d > 1:
-                cells = gathered(old, recent, self._unit(spread))
-            cells = reduced(cells, self.capacity, self._unit(spread))
-            spread = measure(cells, precise) if precise else spread
-        return self._row(rows, cells, spread, precise)
-
-    def _row(self, rows: list[Floats], cells: Cells, spread: Spread, precise: bool) -> Floats:
-        """The row that follows `rows`, whose records are all in these cells."""
-        weight, seen = (
-            sum(row[WEIGHT] for row in rows),
-            sum(row[SEEN] + row[RECENT] for row in rows),
-        )
-        growth = _growth(seen, moving=any(row[GRID] and row[HELD] == row[BLOCK] for row in rows))
-        bins, block = np.zeros(0), _LEAST_BLOCK  # a settled row is seldom added to
-        if not precise:
-            block = min(max(int(seen) * (growth - 1), _LEAST_BLOCK), _MOST_HELD)
-            # Exact cells can take only repeats, so their grid pays only if values do repeat.
-            if self.d == 1 and seen >= _WORTH_A_GRID and seen > 2 * len(cells):
-                bins = grid.laid_over(cells, spread.median[0], self._unit(spread)[0], 3 * growth)
-        tree = self.indexed(cells, spread, precise)
-        header = np.zeros(HEADER)
-        header[WEIGHT], header[GAIN] = weight, 1
-        header[SEEN:BLOCK] = seen, weight, growth * weight
-        header[BLOCK:] = block, len(bins), len(tree), cells.table.size
+        moving = any(row[GRID] and row[HELD] == row[BLOCK] for row in rows)
+        growth, bins = 0 if settled else layout.growth(seen, moving), np.zeros(0)
+        # Along one field, surplus cells cost a read less than reducing them would.
+        must_reduce = len(cells) > self.capacity and not (settled and self.d == 1)
+        # Exact cells can take only repeats, so their grid pays only if values do repeat.
+        crowded = must_reduce or (seen >= layout.LONG_STREAM and seen > 2 * len(cells))
+        wants_grid = self.d == 1 and crowded and not settled
+        if must_reduce or wants_grid:
+            spread = measure(cells, precise=False)
+            unit = self._unit(spread)
+            if must_reduce:
+                cells = cells if self.d == 1 else gathered(old, recent, unit)
+                cells = reduced(cells, self.capacity, unit)
+            if wants_grid:
+                bins = grid.laid_over(cells, spread.median[0], unit[0], 3 * growth)
+        block = min(max(int(seen) * (growth - 1), LEAST_BLOCK), MOST_HELD)
         room = np.zeros(block * (self.d + 1))
-        return np.concatenate([header, bins, tree, cells.table, room], axis=None)
+        row = np.concatenate([np.zeros(HEADER), bins, cells.table, room], axis=None)
+        layout.begin_block(row, weight, seen, block, growth)
+        row[GRID], row[CELLS] = len(bins), cells.table.size
+        return row
 
     def _unit(self, spread: Spread) -> Floats:
         """The resolution, or 1 for a field that has none."""
         resolution = self.resolution(spread)
         return np.where((resolution > 0) & (resolution < math.inf), resolution, 1.0)
-
-
-def _growth(seen: float, moving: bool) -> int:
-    """The factor by which the weight may grow before the next digest.
-
-    The more records a steady stream has shown, the less the next ones change its density. One that
-    is `moving` has just filled a block with records that the grid did not expect.
-    """
-    return 2 if seen < 64 or moving else 4 if seen < _WORTH_A_GRID else 8
 
 
 def _united(parts: list[tuple[Cells, float]], weight: float) -> Cells:
