@@ -1,5 +1,7 @@
 """From log-densities to shares, log-densities for Python, and the matching of components."""
 
+import math
+
 import numpy as np
 
 from streamfit.arrays import Floats, Ints

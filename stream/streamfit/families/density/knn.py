@@ -65,11 +65,9 @@ class NeighbourFamily(DensityFamily):
         return index.build(cells, frame, k, points, np.zeros((len(points), 0)), left_out)
 
     def params(self, row: Floats, names: Names) -> dict[str, Any]:
-        spread = self.spread(row)
-        return {
-            "k": self.k or self.neighbours(spread.n),
-            "exact": self.is_exact(self.cells(row)),
-        } | ({"scales": self.scales(spread)} if self.d > 1 else {})
+        spread, exact = self.spread(row), self.is_exact(self.cells(row))
+        scales = {"scales": self.scales(spread)} if self.d > 1 else {}
+        return {"k": self.k or self.neighbours(spread.n), "exact": exact} | scales
 
 
 @cache
