@@ -60,9 +60,10 @@ class Heap:
     def packed(self, slots: Sequence[int] | Ints | Codes | None = None) -> tuple[Floats, Ints]:
         """Some rows, or all, end to end (perhaps as a view), and the offsets between them."""
         chosen = slice(self.count) if slots is None else slots
-        starts, offsets = self.rows.starts[chosen], np.cumsum(np.append(0, self.rows.sizes[chosen]))
-        first = starts[0] if len(starts) else 0
-        if np.array_equal(starts - first, offsets[:-1]):
+        starts = self.rows.starts[chosen]
+        first, offsets = starts[0] if len(starts) else 0, np.zeros(len(starts) + 1, np.int64)
+        self.rows.sizes[chosen].cumsum(out=offsets[1:])
+        if len(starts) < 2 or (starts - first == offsets[:-1]).all():
             return self.rows.heap[first : first + offsets[-1]], offsets
         numbers = np.empty(offsets[-1])
         loops.gather(self.rows.heap, starts, offsets, numbers)

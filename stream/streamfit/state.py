@@ -195,7 +195,7 @@ class State(Heap):
     def unpacked(self, numbers: Floats, offsets: Ints, missing: Ints) -> Self:
         """A state like this one with other rows, which it takes over, given as by `packed`."""
         used = np.array([len(numbers)])
-        rows = Rows(numbers, used, offsets[:-1].copy(), np.diff(offsets), missing.copy())
+        rows = Rows(numbers, used, offsets[:-1].copy(), offsets[1:] - offsets[:-1], missing.copy())
         return self.like(self.family, rows, len(missing))
 
     def take(self, slots: Sequence[int] | Ints | Codes | None = None) -> Self:

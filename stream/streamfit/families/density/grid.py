@@ -6,6 +6,7 @@ predict for it. Records beyond that, or off the grid, are news, and are held exa
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,41 +32,56 @@ _SHARES, _EXTRA_BINS = (0, 0.23, 0.27, 0.73, 0.77, 1), (0, 120, 240, 480, 600, 7
 _LEFT_OFF = 1e-4  # the share of the weight at each end that the grid need not reach
 
 
+class Ruler(NamedTuple):
+    """A grid's header, in variables that a loop need not read again after each count."""
+
+    start: float
+    steps_per_unit: float
+    steps: float
+    bins_at: int
+    ties_only: bool
+
+
 def laid_over(cells: Cells, median: float, bandwidth: float, allowed: float) -> Floats:
     """An empty grid, which takes `allowed` times the weight of these cells. They are in order."""
     step, weights = bandwidth / _STEPS_PER_BANDWIDTH, cells.weights.copy()
-    means, ranks = cells.means[:, 0].copy(), np.cumsum(weights)
-    low, high = means[np.searchsorted(ranks, [_LEFT_OFF * ranks[-1], (1 - _LEFT_OFF) * ranks[-1]])]
+    means, ranks = cells.means[:, 0].copy(), weights.cumsum()
+    low, high = means[ranks.searchsorted([_LEFT_OFF * ranks[-1], (1 - _LEFT_OFF) * ranks[-1]])]
     start = max(low, median - step * _MOST_STEPS / 2)
     steps = int(min(_MOST_STEPS, max(high - start, 0) / step + 1))
     edges = np.arange(steps + 1)
-    below = np.append(0, ranks)[np.searchsorted(means, start + step * edges)]
-    extra = np.interp(below / ranks[-1], _SHARES, _EXTRA_BINS)
+    passed = means.searchsorted(start + step * edges)
+    extra = np.interp(ranks[passed - 1] * (passed > 0) / ranks[-1], _SHARES, _EXTRA_BINS)
     firsts = edges + np.floor(extra - extra[0])
-    header = start, 1 / step, steps, cells.is_exact
-    slopes = firsts[1:] - firsts[:-1]
-    lines = np.column_stack([firsts[:-1] - slopes * edges[:-1], slopes])
-    bins = np.zeros(
-        BIN * (int(firsts[-1]) + 1)
-    )  # the last, which takes nothing, is all off the grid
-    grid = np.concatenate([header, lines, bins], axis=None)
+    # The last bin, which takes nothing, is all that lies off the grid.
+    grid = np.zeros(HEADER + STEP * steps + BIN * (int(firsts[-1]) + 1))
+    grid[:HEADER] = start, 1 / step, steps, cells.is_exact
+    lines = grid[HEADER : HEADER + STEP * steps].reshape(steps, STEP)
+    lines[:, SLOPE] = firsts[1:] - firsts[:-1]
+    lines[:, INTERCEPT] = firsts[:-1] - lines[:, SLOPE] * edges[:-1]
     _allow(grid, allowed * weights, means, cells.scatters[:, 0] / weights)
     return grid
 
 
 @helper(checked=False)
-def locate(grid: Floats, x: float) -> int:
-    """Where in the grid the bin of a value starts."""
-    place = (x - grid[START]) * grid[STEPS_PER_UNIT]
-    return _bin_at(grid, place) if 0 <= place < grid[STEPS] else len(grid) - BIN
+def ruler_of(grid: Floats) -> Ruler:
+    bins_at = HEADER + STEP * int(grid[STEPS])
+    return Ruler(grid[START], grid[STEPS_PER_UNIT], grid[STEPS], bins_at, grid[TIES_ONLY] != 0)
 
 
 @helper(checked=False)
-def take(grid: Floats, at: int, x: float, weight: float) -> bool:
+def locate(grid: Floats, ruler: Ruler, x: float) -> int:
+    """Where in the grid the bin of a value starts."""
+    place = (x - ruler.start) * ruler.steps_per_unit
+    return _bin_at(grid, ruler, place) if 0 <= place < ruler.steps else len(grid) - BIN
+
+
+@helper(checked=False)
+def take(grid: Floats, ruler: Ruler, at: int, x: float, weight: float) -> bool:
     """Count a record in the bin that `locate` gave, or return False."""
     sums = segment(grid, at, BIN)
     gap = x - sums[ANCHOR]
-    if sums[WEIGHT] >= sums[ALLOWANCE] or (grid[TIES_ONLY] and gap != 0):
+    if sums[WEIGHT] >= sums[ALLOWANCE] or (ruler.ties_only and gap != 0):
         return False
     sums[WEIGHT] += weight
     sums[SUM] += weight * gap
@@ -75,7 +91,7 @@ def take(grid: Floats, at: int, x: float, weight: float) -> bool:
 
 def as_cells(grid: Floats, record_weight: float) -> Cells:
     """The bins that hold records. Each is narrow enough for its mean to be its witness."""
-    bins = grid[HEADER + STEP * int(grid[STEPS]) :].reshape(-1, BIN)
+    bins = grid[ruler_of(grid).bins_at :].reshape(-1, BIN)
     anchors, _, weights, sums, squares = bins.take(bins[:, WEIGHT].nonzero()[0], axis=0).T
     shifts = sums / weights
     cells = Cells.of_records((anchors + shifts)[:, None], weights)
@@ -86,22 +102,23 @@ def as_cells(grid: Floats, record_weight: float) -> Cells:
 
 
 @helper(checked=False)
-def _bin_at(grid: Floats, place: float) -> int:
+def _bin_at(grid: Floats, ruler: Ruler, place: float) -> int:
     """Where the bin at a place on the grid starts. Places are counted in steps."""
     step = segment(grid, HEADER + STEP * int(place), STEP)
-    return HEADER + STEP * int(grid[STEPS]) + BIN * int(step[INTERCEPT] + step[SLOPE] * place)
+    return ruler.bins_at + BIN * int(step[INTERCEPT] + step[SLOPE] * place)
 
 
 @kernel(checked=False)
 def _allow(grid: Floats, allowances: Floats, means: Floats, variances: Floats) -> None:
     """Share each cell's allowance among the bins that it covers, and anchor them."""
-    end = grid[STEPS] - 1e-6
+    ruler, end = ruler_of(grid), grid[STEPS] - 1e-6
     for i in range(len(means)):
         place = (means[i] - grid[START]) * grid[STEPS_PER_UNIT]
         reach = 2 * math.sqrt(variances[i]) * grid[STEPS_PER_UNIT]
         if not (0 <= place < end and reach < _MOST_STEPS):
             continue
-        first, last = _bin_at(grid, max(place - reach, 0.0)), _bin_at(grid, min(place + reach, end))
+        first = _bin_at(grid, ruler, max(place - reach, 0.0))
+        last = _bin_at(grid, ruler, min(place + reach, end))
         allowance = allowances[i] * BIN / (last - first + BIN)
         for at in range(first, last + BIN, BIN):
             sums = segment(grid, at, BIN)

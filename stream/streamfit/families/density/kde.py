@@ -9,6 +9,7 @@ import numpy as np
 from streamfit.arrays import Floats
 from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import scratch, segment
+from streamfit.compiled.vector import exp_of_negative, greatest, minus
 from streamfit.errors import UsageError, unknown
 from streamfit.estimator import Param, Seed
 from streamfit.families.density import index
@@ -134,7 +135,8 @@ def _log_sum(tree: Floats, z: Floats, skipped: int, first_term: float) -> float:
     d, width, depth = len(z), int(tree[index.POINT]), tree[index.SETTING]
     stack, gaps = scratch(2 * index.DEPTH), scratch(d)
     stack[0], stack[1], height = 1, 0, 2
-    largest, total = first_term, 1.0  # the sum is total · exp(largest)
+    terms, count, largest = scratch(int(tree[index.POINTS]) + 1), 1, first_term
+    terms[0] = first_term
     while height:
         height -= 2
         node, square = int(stack[height]), stack[height + 1]
@@ -152,13 +154,19 @@ def _log_sum(tree: Floats, z: Floats, skipped: int, first_term: float) -> float:
                 for i in range(d):
                     gaps[i] = z[i] - point[i]
                 term = point[d] - whitened_square(segment(point, d + 1, triangle(d)), gaps) / 2
-            if number == skipped or not term > largest - depth:
-                continue
-            if term > largest:
-                largest, total = term, total * math.exp(largest - term) + 1
-            else:
-                total += math.exp(term - largest)
-    return largest + math.log(total)
+            if number != skipped and term > largest - depth:
+                terms[count], count, largest = term, count + 1, greatest(largest, term)
+    if math.isinf(largest):
+        return largest
+    return largest + math.log(_sum_of_exponentials(segment(terms, 0, count), largest))
+
+
+@helper(simd=True)
+def _sum_of_exponentials(terms: Floats, largest: float) -> float:
+    total = 0.0
+    for i in range(len(terms)):
+        total += exp_of_negative(minus(terms[i], largest))
+    return total
 
 
 class KDE(Density):

@@ -12,6 +12,9 @@ from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import scratch, segment
 from streamfit.compiled.vector import least
 from streamfit.families.density.cells import GOLDEN, Cells
+from streamfit.families.family import WEIGHT
+from streamfit.families.multivariate import ORIGIN
+from streamfit.families.triangles import triangle
 
 _SEEDS = 256  # records of a block that start cells of their own
 
@@ -26,12 +29,12 @@ def reduced(cells: Cells, capacity: int, resolution: Floats) -> Cells:
         else:
             positions = _positions(cells, cells, resolution)
             partners, _ = _nearest(positions, positions, True)
-        costs, variances = np.empty(count), cells.variances() @ resolution**-2
-        _price(cells.weights.copy(), cells.means / resolution, variances, partners, costs)
+        costs, groups = np.empty(count), np.empty(count, np.int64)
+        _price(cells.table, 1 / resolution, partners, costs)
         # Pairs overlap, so ask for more than are needed, but never reach into the dear ones.
         tried = min(2 * (count - capacity) + capacity // 16, count // 2)
-        groups = np.arange(count)
-        _pair(np.argsort(costs)[:tried], partners, groups)
+        chosen = costs.argpartition(tried)[:tried]
+        _pair(chosen[costs[chosen].argsort()], partners, groups)
         cells = cells.pooled(groups)
     return cells
 
@@ -89,37 +92,45 @@ def _find_nearest(
         nearest[i], squares[i] = at, shortest
 
 
-@helper()
-def _blur(variance: float) -> float:
-    """The harm, for each record, of a cell of this variance: the square root of its width.
+@helper(simd=True)
+def _to_harms(scatters: Floats, weights: Floats) -> None:
+    """Replace each cell's scatter by its harm: its weight times the square root of its width.
 
     Cells then crowd as density^(2/3) in one field. With the usual squared width, a heavy tail
     would take them all from the peak; with no regard to width, the tails would get none.
     """
-    return math.sqrt(math.sqrt(variance))
+    for i in range(len(scatters)):
+        scatters[i] = weights[i] * math.sqrt(math.sqrt(scatters[i] / weights[i]))
 
 
 @kernel(checked=False)
-def _price(
-    weights: Floats, means: Floats, variances: Floats, partners: Ints, costs: Floats
-) -> None:
+def _price(table: Floats, scales: Floats, partners: Ints, costs: Floats) -> None:
     """The harm that merging each cell with its partner would add."""
-    for i in range(len(weights)):
-        j, square = partners[i], 0.0
-        for field in range(means.shape[1]):
-            square += (means[i, field] - means[j, field]) ** 2
-        total = weights[i] + weights[j]
-        mine, theirs = weights[i] / total, weights[j] / total
-        merged = mine * variances[i] + theirs * variances[j] + mine * theirs * square
-        before = mine * _blur(variances[i]) + theirs * _blur(variances[j])
-        costs[i] = total * (_blur(merged) - before)
+    (count, width), d = table.shape, len(scales)
+    scatters, merged, totals = scratch(count), scratch(count), scratch(count)
+    for i in range(count):
+        cell, scatters[i] = segment(table, i * width, width), 0.0
+        for field in range(d):
+            scatters[i] += cell[ORIGIN + 2 * d + triangle(field) + field] * scales[field] ** 2
+    for i in range(count):
+        cell, other = segment(table, i * width, width), segment(table, partners[i] * width, width)
+        square, totals[i] = 0.0, cell[WEIGHT] + other[WEIGHT]
+        for field in range(d):
+            square += ((cell[ORIGIN + field] - other[ORIGIN + field]) * scales[field]) ** 2
+        between = cell[WEIGHT] / totals[i] * other[WEIGHT] * square
+        merged[i], costs[i] = scatters[i] + scatters[partners[i]] + between, cell[WEIGHT]
+    _to_harms(scatters, costs)
+    _to_harms(merged, totals)
+    for i in range(count):
+        costs[i] = merged[i] - scatters[i] - scatters[partners[i]]
 
 
 @kernel(checked=False)
 def _pair(chosen: Ints, partners: Ints, groups: Ints) -> None:
     """Group each chosen cell with its partner, if both are still free, and number the groups."""
     taken = scratch(len(groups))
-    taken.fill(0.0)
+    for i in range(len(groups)):
+        taken[i], groups[i] = 0, i
     for i in chosen:
         j = partners[i]
         if i != j and not (taken[i] or taken[j]):  # a cell infinitely far from all is its own

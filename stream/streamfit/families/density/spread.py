@@ -27,8 +27,15 @@ class Spread(NamedTuple):
 
 def measure(cells: Cells, precise: bool) -> Spread:
     """The spread of some cells, in order. It is exact if they are, whether `precise` or not."""
-    weights, n = cells.weights, float(cells.weights.sum())
-    quartiles = np.array([_quartiles(cells, field, precise) for field in range(cells.d)])
+    weights, even = cells.weights.copy(), precise and not cells.is_exact
+    quartiles, n = np.empty((cells.d, len(_QUARTILES))), float(weights.sum())
+    for field, values in enumerate(cells.means.T.copy()):
+        if even:
+            reaches = np.sqrt(3 * cells.variances()[:, field])
+            quartiles[field] = _even_quartiles(values - reaches, values + reaches, weights / n)
+        else:
+            order = values.argsort() if cells.d > 1 else slice(None)
+            _quartiles(values[order], weights[order], n, quartiles[field])
     low, median, high = quartiles.T
     gaps = cells.means - median
     gaps -= weights @ gaps / n
@@ -39,20 +46,20 @@ def measure(cells: Cells, precise: bool) -> Spread:
     return Spread(n, median, covariance, robust)
 
 
-def _quartiles(cells: Cells, field: int, precise: bool) -> Floats:
-    """As `numpy.quantile` gives them, with a weight as a number of repeats."""
-    values, weights = cells.means[:, field], cells.weights
-    if precise and not cells.is_exact:
-        reaches = np.sqrt(3 * cells.variances()[:, field])
-        return _even_quartiles(values - reaches, values + reaches, weights / weights.sum())
-    if cells.d > 1:
-        order = np.argsort(values)
-        values, weights = values[order], weights[order]
-    # A value holds from the middle of its first record to the middle of its last.
-    ends, half = np.cumsum(weights), np.minimum(weights, 1) / 2
-    ranks = np.empty(2 * len(values))
-    ranks[::2], ranks[1::2] = ends - weights + half, ends - half
-    return np.asarray(np.interp(0.5 + _QUARTILES * (ends[-1] - 1), ranks, values.repeat(2)))
+@kernel(checked=False)
+def _quartiles(values: Floats, weights: Floats, n: float, quartiles: Floats) -> None:
+    """As `numpy.quantile` gives them, of sorted values, with a weight as a number of repeats.
+
+    A value holds from the middle of its first record to the middle of its last.
+    """
+    for which in range(len(_QUARTILES)):
+        rank, i, start = 0.5 + _QUARTILES[which] * (n - 1), 0, 0.0
+        while i < len(values) - 1 and start + weights[i] - min(weights[i], 1) / 2 < rank:
+            i, start = i + 1, start + weights[i]
+        first, quartiles[which] = start + min(weights[i], 1) / 2, values[i]
+        if i and rank < first:
+            between = (min(weights[i - 1], 1) + min(weights[i], 1)) / 2
+            quartiles[which] -= (values[i] - values[i - 1]) * (first - rank) / between
 
 
 def _even_quartiles(lows: Floats, highs: Floats, shares: Floats) -> Floats:

@@ -69,8 +69,10 @@ class DensityFamily(Family):
         row[WEIGHT] += weight
         row[RECENT] += 1
         stored, bins = weight * row[GAIN], segment(row, HEADER, int(row[GRID]))
-        if len(bins) and grid.take(bins, grid.locate(bins, x[0]), x[0], stored):
-            return
+        if len(bins):
+            ruler = grid.ruler_of(bins)
+            if grid.take(bins, ruler, grid.locate(bins, ruler, x[0]), x[0], stored):
+                return
         at = layout.held_at(row) + int(row[HELD]) * (self.d + 1)
         row[at] = stored
         for i in range(self.d):
@@ -223,15 +225,16 @@ def _add_run(family: DensityFamily, row: Floats, records: Floats, places: Ints) 
     Their bins are found first, a run at a time, so that no count waits for its address.
     """
     bins, gain, due = segment(row, HEADER, int(row[GRID])), row[GAIN], row[DUE]
+    ruler = grid.ruler_of(bins)
     for start in range(0, len(records), _RUN):
         values = segment(records, start, min(_RUN, len(records) - start))
         if row[HELD] + _RUN > row[BLOCK] or (row[WEIGHT] + _RUN + 1) * gain >= due:
             return start
         for i in range(len(values)):
-            places[i] = grid.locate(bins, values[i])
+            places[i] = grid.locate(bins, ruler, values[i])
         weight, recent = row[WEIGHT], row[RECENT]
         for i in range(len(values)):
-            if not grid.take(bins, places[i], values[i], gain):
+            if not grid.take(bins, ruler, places[i], values[i], gain):
                 row[WEIGHT], row[RECENT] = weight, recent
                 if math.isnan(values[i]):
                     return start + i
