@@ -122,8 +122,7 @@ def score_and_add(
             row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
             if family.is_stale(row):
                 return i, REFRESH
-            both = family.surprise(row, x), family.log_tail(row, x)  # together, to share their work
-            scores[SURPRISE, i], scores[LOG_TAIL, i] = both
+            scores[SURPRISE, i], scores[LOG_TAIL, i] = family.surprise_and_tail(row, x)
             scores[BLAME, i], scores[COMPONENT, i] = family.blame(row, x), family.component(row, x)
             scored[0] += 1
             if not learn:

@@ -112,6 +112,10 @@ class Family(Compilable):
         """The log of the predictive probability of a record at least this extreme."""
         return math.nan
 
+    def surprise_and_tail(self, row: Floats, x: Floats) -> tuple[float, float]:
+        """Both, for a family that can share their work."""
+        return self.surprise(row, x), self.log_tail(row, x)
+
     def blame(self, row: Floats, x: Floats) -> int:
         """The index of the field most responsible for the surprise."""
         return 0

@@ -23,7 +23,7 @@ from streamfit.records.kinds import Kind
 # triangle of the scatter, and a Cholesky factor that scoring keeps until the row next changes.
 FACTORED, LOG_DET, ORIGIN = 1, 2, 3
 _STALE, _OF_SAMPLE, _OF_POSTERIOR = 0, 1, 2  # the scatter that the factor belongs to
-_BLOCK = 256  # records, transposed so that vector code runs across them
+_BLOCK, _LINE = 32_768, 128  # numbers: those that stay in the cache, and those of one inner loop
 
 
 class MultivariateFamily(Family):
@@ -107,9 +107,17 @@ class MultivariateFamily(Family):
     def kinds(self) -> tuple[Kind, ...]:
         return (Kind.NUMBER,) * self.d
 
+    @np.errstate(all="ignore")
     def summarise(self, records: Floats) -> Floats | None:
-        row, block = np.zeros(self.width()), np.empty((self.d, _BLOCK))
-        return row if _summarise(frozen(records), row, block) else None
+        d, records, count = self.d, frozen(records), max(_BLOCK // self.d, self.d)
+        row, scatter, space = np.zeros(self.width()), np.zeros((d, d)), np.empty((count, d))
+        for start in range(0, len(records), count):
+            gaps = space[: len(records) - start]
+            if not _absorb_block(row, records[start : start + count], gaps):
+                return None
+            scatter += gaps.T @ gaps
+        row[ORIGIN + 2 * d :][: triangle(d)] += scatter[np.tri(d, dtype=bool)]
+        return row
 
     def moments(self, row: Floats) -> tuple[Floats, Floats]:
         """The mean [d] and the scatter [d, d]."""
@@ -170,24 +178,44 @@ def dot(a: Floats, b: Floats) -> float:
 
 
 @kernel(checked=False)
-def _summarise(records: Floats, row: Floats, block: Floats) -> bool:
-    """The two-pass moments of each block. False if a value is not finite."""
-    total, d = records.shape
-    offset = scratch(d)
-    for start in range(0, total, _BLOCK):
-        count, origin = min(_BLOCK, total - start), segment(records, start * d, d)
-        for i in range(d):
-            field, rows = segment(block, i * _BLOCK, count), segment(records, start * d, count * d)
-            for record in range(count):
-                field[record] = rows[np.uint64(record * d + i)]  # unsigned: no test for negatives
-            offset[i] = centre_on(field, origin[i])
-            if not math.isfinite(centre_on(field, offset[i])):
-                return False
-            for j in range(i + 1):
-                scatter = dot(field, segment(block, j * _BLOCK, count))
-                row[ORIGIN + 2 * d + triangle(i) + j] += scatter
-        absorb(row, float(count), origin, offset)
+def _absorb_block(row: Floats, records: Floats, gaps: Floats) -> bool:
+    """Take in some records, all but `gaps.T @ gaps`. False if one is not finite.
+
+    The gaps are from the mean of an eighth of the records, so their squares sum to at most eight
+    times the scatter, and taking off the rest costs one digit at most.
+    """
+    count, d = records.shape
+    origin, offset = scratch(d), scratch(d)
+    copy(segment(records, 0, d), origin)
+    _subtract(segment(records, 0, (count // 8 + 1) * d), origin, gaps, offset)
+    for i in range(d):
+        origin[i] += offset[i]
+    _subtract(segment(records, 0, count * d), origin, gaps, offset)
+    for i in range(d):
+        if not math.isfinite(offset[i]):
+            return False
+        for j in range(i + 1):
+            row[ORIGIN + 2 * d + triangle(i) + j] -= count * offset[i] * offset[j]
+    absorb(row, float(count), origin, offset)
     return True
+
+
+@helper(checked=False, inline=False)
+def _subtract(values: Floats, centre: Floats, gaps: Floats, mean_gap: Floats) -> None:
+    """Take `centre` from each record, in lines of whole records, long enough for vector code."""
+    d = len(centre)
+    width = d * (_LINE // d + 1)
+    centres, totals = scratch(width), scratch(width)
+    for i in range(width):
+        centres[i], totals[i], mean_gap[i % d] = centre[i % d], 0.0, 0.0
+    for start in range(0, len(values), width):
+        size = min(width, len(values) - start)
+        line, out = segment(values, start, size), segment(gaps, start, size)
+        for i in range(size):
+            out[i] = gap = line[i] - centres[i]
+            totals[i] += gap
+    for i in range(width):
+        mean_gap[i % d] += totals[i] * d / len(values)
 
 
 class MultivariateGaussian(Estimator):

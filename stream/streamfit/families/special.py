@@ -6,12 +6,12 @@ from streamfit.compiled.jit import helper
 
 LOG_2PI = math.log(2 * math.pi)
 # With t = 2 / (2 + x), log erfc x = log t − x² + a smooth function of 2t − 1. This is its
-# Chebyshev interpolant, highest power first: good to 1e-9 for every x, and faster than `erfc`.
+# Chebyshev interpolant, lowest power first: good to 1e-9 for every x, and faster than `erfc`.
 _LOG_ERFC = (
-    -8.911517291684e-06, 2.071326359404e-05, 4.457591838900e-05, -1.546028334455e-04,
-    -7.504292247683e-05, 6.579165546543e-04, -1.534932231824e-04, -2.339256404354e-03,
-    1.760406765276e-03, 8.823552357339e-03, -9.872823288236e-03, -4.689548150026e-02,
-    4.734331040211e-02, 6.726432205258e-01, -6.717940840567e-01,
+    -6.717940840567e-01, 6.726432205258e-01, 4.734331040211e-02, -4.689548150026e-02,
+    -9.872823288236e-03, 8.823552357339e-03, 1.760406765276e-03, -2.339256404354e-03,
+    -1.534932231824e-04, 6.579165546543e-04, -7.504292247683e-05, -1.546028334455e-04,
+    4.457591838900e-05, 2.071326359404e-05, -8.911517291684e-06,
 )  # fmt: skip
 _TINY = 1e-300
 _MOST_TERMS = 10_000
@@ -44,10 +44,15 @@ def log_student(squared: float, freedom: float, dimension: int) -> float:
 @helper()
 def log_normal_tails(z: float) -> float:
     """log P(|Z| ≥ z), for z ≥ 0."""
-    t, polynomial = 2 / (2 + z / math.sqrt(2)), 0.0
-    for coefficient in _LOG_ERFC:
-        polynomial = polynomial * (2 * t - 1) + coefficient
-    return min(math.log(t) - z * z / 2 + polynomial, 0.0)
+    t = math.sqrt(8) / (math.sqrt(8) + z)
+    u, c = 2 * t - 1, _LOG_ERFC
+    # Estrin's scheme: unlike Horner's steps, its groups do not wait for one another.
+    u2 = u * u
+    u4 = u2 * u2
+    low = (c[0] + c[1] * u) + u2 * (c[2] + c[3] * u)
+    low += u4 * ((c[4] + c[5] * u) + u2 * (c[6] + c[7] * u))
+    high = (c[8] + c[9] * u) + u2 * (c[10] + c[11] * u) + u4 * ((c[12] + c[13] * u) + u2 * c[14])
+    return min(math.log(t) - z * z / 2 + (low + u4 * u4 * high), 0.0)
 
 
 @helper()
@@ -58,7 +63,7 @@ def log_student_tail(squared: float, freedom: float, dimension: int) -> float:
         a = freedom - 0.5
         y, b = a * _log1p(squared / freedom), 48 * a * a
         polynomial = ((-0.4 * y - 3.3) * y - 24) * y - 85.5
-        z = ((polynomial / (0.8 * y * y + 100 + b) + y + 3) / b + 1) * math.sqrt(y)
+        z = (polynomial / ((0.8 * y * y + 100 + b) * b) + (y + 3 + b) / b) * math.sqrt(y)
         return log_normal_tails(z)
     total = freedom + squared
     return log_beta_cdf(freedom / 2, dimension / 2, freedom / total, squared / total)

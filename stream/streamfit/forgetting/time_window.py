@@ -123,8 +123,14 @@ class TimeWindowFamily(WindowFamily):
         return float(row[COUNTS:STARTS].sum())
 
     def digest(self, row: Floats, x: Floats) -> Floats:
-        panes, pane = self._panes(row), self.pane_for(row, x)
-        panes[pane] = self.inner.digest(panes[pane], x[: self.columns])
+        pane = self.pane_for(row, x)
+        full = row[slice(*self.bounds(row, pane))]
+        digested = self.inner.digest(full, x[: self.columns])
+        if len(digested) == len(full):
+            full[:] = digested
+            return row
+        panes = self._panes(row)
+        panes[pane] = digested
         return self._built(row, panes)
 
     def merged(self, row: Floats, other: Floats, consecutive: bool) -> Floats:

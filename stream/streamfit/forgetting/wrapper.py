@@ -43,6 +43,9 @@ class WrapperFamily(Family):
     def log_tail(self, row: Floats, x: Floats) -> float:
         return self.inner.log_tail(row[self.live(row) :], x[: self.columns])
 
+    def surprise_and_tail(self, row: Floats, x: Floats) -> tuple[float, float]:
+        return self.inner.surprise_and_tail(row[self.live(row) :], x[: self.columns])
+
     def blame(self, row: Floats, x: Floats) -> int:
         return self.inner.blame(row[self.live(row) :], x[: self.columns])
 
