@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import re
@@ -6,6 +7,9 @@ from typing import NamedTuple
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+# Compiling makes millions of objects that live on, and each full collection would visit them all.
+gc.set_threshold(50_000, 20, 20)
 
 settings.register_profile(
     "quick",

@@ -149,7 +149,10 @@ def test_inference_past_the_limit_is_refused_and_the_model_lives_on():
     for attempt in (net.update, net.logpdf, lambda record: net.query("p0", record)):
         with pytest.raises(LimitError, match="more than 1,000,000 terms"):
             attempt({"y": 1})
-    net.update({f"p{i}": 0 for i in range(5, 22)} | {"y": 1})
+    few_gaps = {f"p{i}": 0 for i in range(5, 22)} | {"y": 1}
+    with pytest.raises(LimitError):
+        net.update_many([few_gaps, {"y": 1}])
+    net.update(few_gaps)
     assert (net.n, net.missing) == (3, 1)
 
 

@@ -73,7 +73,7 @@ class Estimator(Blueprint, Exportable):
         state = self._state
         if weights is not None or reading.bad is not None or not self._add_summary(records):
             checked_weights = self._check(reading, records, weights)
-            state.add(self._slots(), records, checked_weights)
+            state.add_all_or_none(self._slots(), records, checked_weights)
 
     def merge(self, other: "Estimator", consecutive: bool = False) -> Self:
         """Learn, in place, what `other` has learned; `consecutive` if its records came next."""

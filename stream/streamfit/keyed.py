@@ -79,7 +79,7 @@ class Keyed(Tabular, Mapping[Any, Model], Generic[Model]):
         if len(records):
             self._take_fields(len(columns))
             slots = self._index.slots(columns)
-            self.state.add(slots, records, checked_weights)
+            self.state.add_all_or_none(slots, records, checked_weights)
 
     def logpdf(self, keys: Any, values: Any) -> Any:
         """Each record's log-density under its key's model, which is empty if the key is new."""

@@ -11,7 +11,7 @@ from streamfit.arrays import Codes, Floats, Ints, frozen
 from streamfit.compiled import loops, one_record
 from streamfit.compiled.loops import DONE, REFRESH, Rows
 from streamfit.compiled.one_record import Builtin, Context
-from streamfit.errors import MismatchError
+from streamfit.errors import LimitError, MismatchError
 from streamfit.families.family import DIGEST, WEIGHT, Family, Names
 from streamfit.heap import Heap
 from streamfit.records.single import encode
@@ -90,6 +90,21 @@ class State(Heap):
             return loops.add(self.family.packed, self.rows, slots, records, weights, at)
 
         self.run(add_from, slots, records)
+
+    def add_all_or_none(self, slots: Codes, records: Floats, weights: Floats) -> None:
+        """`add`, undone if a record proves to be past a limit."""
+        if len(records) < 2 or not self.family.may_refuse(records):
+            self.add(slots, records, weights)
+            return
+        used = np.unique(slots)
+        before = self.take(used)
+        try:
+            self.add(slots, records, weights)
+        except LimitError:
+            for slot, row in zip(used.tolist(), before, strict=True):
+                self[slot] = row
+            self.missing[used] = before.missing
+            raise
 
     def add_summary(self, slot: int, records: Floats) -> bool:
         """Learn unchecked records of weight 1 by the family's fast way, or return False."""

@@ -122,8 +122,8 @@ def score_and_add(
             row = segment(rows.heap, rows.starts[slot], rows.sizes[slot])
             if family.is_stale(row):
                 return i, REFRESH
-            scores[SURPRISE, i], scores[LOG_TAIL, i] = family.surprise_and_tail(row, x)
-            scores[BLAME, i], scores[COMPONENT, i] = family.blame(row, x), family.component(row, x)
+            found = family.scores(row, x)
+            scores[SURPRISE, i], scores[LOG_TAIL, i], scores[BLAME, i], scores[COMPONENT, i] = found
             scored[0] += 1
             if not learn:
                 family.advance(row, x)

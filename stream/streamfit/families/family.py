@@ -112,10 +112,6 @@ class Family(Compilable):
         """The log of the predictive probability of a record at least this extreme."""
         return math.nan
 
-    def surprise_and_tail(self, row: Floats, x: Floats) -> tuple[float, float]:
-        """Both, for a family that can share their work."""
-        return self.surprise(row, x), self.log_tail(row, x)
-
     def blame(self, row: Floats, x: Floats) -> int:
         """The index of the field most responsible for the surprise."""
         return 0
@@ -123,6 +119,11 @@ class Family(Compilable):
     def component(self, row: Floats, x: Floats) -> int:
         """The likeliest component or hidden state, or -1 if the model has none."""
         return -1
+
+    def scores(self, row: Floats, x: Floats) -> tuple[float, float, int, int]:
+        """The four above, for a family that can share their work."""
+        surprise, log_tail = self.surprise(row, x), self.log_tail(row, x)
+        return surprise, log_tail, self.blame(row, x), self.component(row, x)
 
     def advance(self, row: Floats, x: Floats) -> None:
         """Move a sequence model past a record that was scored, without learning it."""
@@ -202,6 +203,10 @@ class Family(Compilable):
     @property
     def imputes(self) -> bool:
         """Whether `merges_exactly` holds only so long as no value is missing."""
+        return False
+
+    def may_refuse(self, records: Floats) -> bool:
+        """Whether `digest` may find one of these valid records past a limit."""
         return False
 
     def digest(self, row: Floats, x: Floats) -> Floats:
@@ -285,11 +290,10 @@ class Family(Compilable):
         names, types = state.names, self.param_types()
         # The empty row in front gives the columns their names and types even with no keys.
         rows = [self.params(row, names) for row in (self.settled_empty(), *state)]
+        listed = {name: [_plain(row[name]) for row in rows] for name in rows[0]}
         return {
-            name: pa.array([_plain(row[name]) for row in rows], types.get(name), from_pandas=True)[
-                1:
-            ]
-            for name in rows[0]
+            name: pa.array(values, types.get(name), from_pandas=True)[1:]
+            for name, values in listed.items()
         }
 
     def settled_empty(self) -> Floats:

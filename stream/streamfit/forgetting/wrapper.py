@@ -43,11 +43,8 @@ class WrapperFamily(Family):
     def log_tail(self, row: Floats, x: Floats) -> float:
         return self.inner.log_tail(row[self.live(row) :], x[: self.columns])
 
-    def surprise_and_tail(self, row: Floats, x: Floats) -> tuple[float, float]:
-        return self.inner.surprise_and_tail(row[self.live(row) :], x[: self.columns])
-
-    def blame(self, row: Floats, x: Floats) -> int:
-        return self.inner.blame(row[self.live(row) :], x[: self.columns])
+    def scores(self, row: Floats, x: Floats) -> tuple[float, float, int, int]:
+        return self.inner.scores(row[self.live(row) :], x[: self.columns])
 
     def component(self, row: Floats, x: Floats) -> int:
         return self.inner.component(row[self.live(row) :], x[: self.columns])
@@ -83,6 +80,9 @@ class WrapperFamily(Family):
     @property
     def imputes(self) -> bool:
         return self.inner.imputes
+
+    def may_refuse(self, records: Floats) -> bool:
+        return self.inner.may_refuse(records)
 
     def settle(self, state: State) -> State:
         return self.unwrap(state).settled()

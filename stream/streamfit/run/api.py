@@ -60,9 +60,7 @@ def run_fit(
     check_threshold(threshold)
     roles = (time, weight, sequence, several(missing))
     lengths = (half_life, window, every, lateness, expire)
-    if isinstance(init, str | os.PathLike):
-        init = fit_of(open_snapshot(init))
-    given = None if init is None else as_fit(init)
+    given = None if init is None else given_fit(init)
     job = Job(several(models), several(by), *roles, *lengths, given, rounds)
     source = adapter("open_source")(source, workers, cluster, **source_options)
     is_sharded = bool(rounds) or (isinstance(source, Divisible) and source.engine is not None)
@@ -74,6 +72,10 @@ def run_fit(
         raise UsageError("--threshold picks among the scores, so it needs --scores")
     handling = Handling(folder, keep, strict, sink, threshold, checkpoint_seconds)
     return (ShardedRun if is_sharded else Run)(source, job, handling, observers).finish()
+
+
+def given_fit(given: Location | Saveable) -> Fit:
+    return fit_of(open_snapshot(given)) if isinstance(given, str | os.PathLike) else as_fit(given)
 
 
 def score_sink(

@@ -8,17 +8,14 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from streamfit.errors import UsageError
-from streamfit.estimator import Estimator
 from streamfit.keyed import Keyed
 from streamfit.result import Fit
-from streamfit.run.api import adapter, score_sink, several
+from streamfit.run.api import adapter, given_fit, score_sink, several
 from streamfit.run.job import Job
 from streamfit.run.loop import Observer, Run
 from streamfit.run.scores import ScoreSink, check_threshold
 from streamfit.run.shard import Handling, Shard
-from streamfit.run.source import Source
-from streamfit.snapshots.convert import Saveable, as_fit, fit_of
-from streamfit.snapshots.folder import open_snapshot
+from streamfit.snapshots.convert import Saveable
 from streamfit.snapshots.header import Setup
 from streamfit.snapshots.storage import Location
 
@@ -41,13 +38,7 @@ def score(
     Returns the scores as a table, unless `scores` names a place to write them.
     """
     check_threshold(threshold)
-    fit = (
-        as_fit(model)
-        if isinstance(model, Estimator | Keyed | Fit)
-        else fit_of(open_snapshot(model))
-    )
-    if not isinstance(source, Source):
-        source = adapter("open_source")(source, **source_options)
+    fit, source = given_fit(model), adapter("open_source")(source, **source_options)
     sink = score_sink(scores, source, source_options) or _Collected()
     handling = Handling(strict=strict, scores=sink, threshold=threshold, learn=False)
     run = _FrozenRun(source, Job(), handling, observers)

@@ -118,10 +118,10 @@ class Shard:
                 spec: score_records(keyed.state, slots, piece.records[spec], piece.weights, learn)
                 for spec, keyed in fit.models.items()
             }
-            for values in () if learn or not fit.by else scores.values():
-                values[: LOG_TAIL + 1, slots >= self._keys_at_start] = (
-                    math.nan
-                )  # keys with no model
+            if fit.by and not learn:
+                has_no_model = slots >= self._keys_at_start
+                for values in scores.values():
+                    values[: LOG_TAIL + 1, has_no_model] = math.nan
             sink.write(self.name, score_table(fit, batch, piece, scores, self._handling.threshold))
         else:
             for spec, keyed in fit.models.items():

@@ -97,16 +97,16 @@ class DensityFamily(Family):
         return float(log_mass + tree[index.LOG_DET] - math.log(tree[index.TOTAL]))
 
     def log_tail(self, row: Floats, x: Floats) -> float:
-        return self.surprise_and_tail(row, x)[1]
+        return self.scores(row, x)[1]
 
-    def surprise_and_tail(self, row: Floats, x: Floats) -> tuple[float, float]:
+    def scores(self, row: Floats, x: Floats) -> tuple[float, float, int, int]:
         level = self.logpdf(row, x)
         if math.isnan(level):
-            return math.nan, math.nan
+            return math.nan, math.nan, 0, -1
         tree = layout.index_of(row)
         if not tree[index.CALIBRATED]:  # only scored runs pay for it
             _calibrate(self, tree)
-        return -level, index.log_share_below(tree, self.d, level)
+        return -level, index.log_share_below(tree, self.d, level), self.blame(row, x), -1
 
     def blame(self, row: Floats, x: Floats) -> int:
         """The field that lies the furthest from its median, in whitened units."""

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from streamfit.arrays import Codes, Floats
@@ -75,11 +76,12 @@ class NetworkFamily(Family):
     def log_tail(self, row: Floats, x: Floats) -> float:
         return judge(self.net, row, x)[0]
 
-    def blame(self, row: Floats, x: Floats) -> int:
-        return judge(self.net, row, x)[1]
-
     def component(self, row: Floats, x: Floats) -> int:
-        return judge(self.net, row, x)[2] if len(self.net.nodes) > self.net.fields else -1
+        return judge(self.net, row, x)[2]
+
+    def scores(self, row: Floats, x: Floats) -> tuple[float, float, int, int]:
+        log_tail, worst, likeliest = judge(self.net, row, x)
+        return self.surprise(row, x), log_tail, worst, likeliest
 
     @property
     def kinds(self) -> tuple[Kind, ...]:
@@ -93,6 +95,9 @@ class NetworkFamily(Family):
     @property
     def needs_names(self) -> bool:
         return not self.graph.is_in_order
+
+    def may_refuse(self, records: Floats) -> bool:
+        return bool(self.graph.hidden or np.isnan(records).any())
 
     def digest(self, row: Floats, x: Floats) -> Floats:
         em.refuse_past_limit(self.net, row, x[None])
