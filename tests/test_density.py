@@ -265,6 +265,30 @@ def test_a_long_stream_does_not_depend_on_batch_edges_or_reads(rng):
     assert np.array_equal(log_tails(cut, values[:50]), log_tails(whole, values[:50]))
 
 
+@pytest.mark.parametrize("wrap", [lambda kde: kde, lambda kde: sf.Decayed(kde, 700)])
+def test_live_scores_do_not_depend_on_when_they_were_asked_for(rng, wrap):
+    values, asked = rng.normal(size=6000), wrap(sf.KDE())
+    for value in values.tolist():
+        asked.surprise(value)
+        asked.update(value)
+    left_alone = fitted(wrap(sf.KDE()), values)
+    assert np.array_equal(asked.surprise(values[:50]), left_alone.surprise(values[:50]))
+    assert asked.bandwidth == left_alone.bandwidth
+
+
+def test_live_scores_of_a_short_stream_are_those_of_its_last_digest(rng):
+    values = rng.normal(size=(700, 1))
+    expected = exact_kde(values[:256], values[:20])
+    assert -fitted(sf.KDE(), values).surprise(values[:20]) == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_time_window_is_the_density_of_its_records(rng):
+    values, times = rng.normal(size=(3000, 1)), np.arange(3000.0)
+    window = fitted(sf.Window(sf.KDE(), "30m"), values, t=times)
+    expected = exact_kde(values[1200:], values[:20])
+    assert window.logpdf(values[:20]) == pytest.approx(expected, rel=1e-9)
+
+
 @pytest.mark.parametrize("bandwidth", [0, -1, math.inf, "scot", [], [1, 0], True, [[1]]])
 def test_a_bad_bandwidth_is_refused(bandwidth):
     with pytest.raises(UsageError, match="bandwidth"):

@@ -269,3 +269,20 @@ def test_one_shard_is_read_without_numba(tmp_path):
         print(int("numba" in sys.modules))"""
     done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, check=True)
     assert json.loads(done.stdout.splitlines()[-1]) == 0
+
+
+@pytest.mark.parametrize("place", [0, 200])
+@pytest.mark.parametrize("option", [{"every": "1h"}, {"every": None, "half_life": "1h"}])
+def test_a_time_that_leaps_into_the_future_is_rejected(tmp_path, option, place):
+    rows = readings().to_pylist()
+    clean = run(rows, tmp_path / "clean", **option)
+    rows.insert(place, rows[0] | {"t": 2.0**32 - 1, "x": "20"})
+    fit = run(rows, tmp_path / "leapt", **option)
+    assert_close(fit.to_dict(), clean.to_dict() | {"rejected": clean.rejected + 1})
+    assert sum("over a year ahead" in reject.reason for reject in fit.rejects) == 1
+
+
+def test_a_simulation_may_run_for_decades_in_the_future():
+    rows = [{"t": 5e9 + month * 30 * 86400, "x": month} for month in range(300)]
+    fit = sf.fit(rows, "gaussian(x)", time="t", half_life="1d")
+    assert (fit.records, fit["gaussian(x)"].mean) == (300, pytest.approx(299))

@@ -8,6 +8,7 @@ MARKOV_ORDER = 64
 LISTED_CHANCES = 1_000_000  # past this, a table with a prior lists only the cells it has counted
 DENSITY_FIELDS = 16  # read by one kde or knn model
 STATE_BYTES = 4 * 2**30  # of one model, over all its keys
+LEAP_SECONDS = 366 * 86400  # by which an event time may pass both the clock and earlier records
 REJECTS_KEPT = 10_000  # for each shard; later ones are still counted
 REJECT_CHARACTERS = 500  # of a rejected record's text
 REPORT_KEYS = 50_000  # listed in a report; the page says so if there are more

@@ -35,6 +35,11 @@ class Reading:
         """Which records are bad; None if none is."""
         return np.any([mask for mask, _ in self._faults], axis=0) if self._faults else None
 
+    def refuse(self, mask: Mask, explain: Callable[[int], str]) -> None:
+        """Count some records as bad. `explain` gives the reason for one, by its number."""
+        if mask.any():
+            self._faults.append((mask, explain))
+
     def reason(self, record: int) -> str:
         return next(explain(record) for mask, explain in self._faults if mask[record])
 
@@ -49,25 +54,25 @@ class Reading:
         parse, expected = _PARSERS[kind]
         values, bad = parse(column, self._missing)
         if bad is not None:
-            self._note(bad, lambda i: f"{name}: {str(column[i].as_py())[:80]!r} is not {expected}")
+            self.refuse(bad, lambda i: f"{name}: {str(column[i].as_py())[:80]!r} is not {expected}")
         return values
 
     def keys(self, name: str, column: pa.Array) -> pa.Array:
         self._check_length(name, column)
         keys = parse_labels(column, self._missing)
         if keys.null_count:
-            self._note(np.asarray(keys.is_null()), lambda _: f"{name}: the key is missing")
+            self.refuse(np.asarray(keys.is_null()), lambda _: f"{name}: the key is missing")
         return keys
 
     def weights(self, name: str, column: pa.Array) -> Floats:
         weights = self.numbers(name, column)
         fault = ~((weights >= 0) & (weights < np.inf))
-        self._note(fault, lambda i: f"{name}: {weights[i]} is not a finite weight of 0 or more")
+        self.refuse(fault, lambda i: f"{name}: {weights[i]} is not a finite weight of 0 or more")
         return weights
 
     def times(self, name: str, column: pa.Array) -> Floats:
         times = self.numbers(name, column, Kind.TIME)
-        self._note(np.isnan(times), lambda _: f"{name}: the time is missing")
+        self.refuse(np.isnan(times), lambda _: f"{name}: the time is missing")
         return times
 
     def sequences(self, name: str, column: pa.Array) -> Floats:
@@ -105,11 +110,7 @@ class Reading:
             expected = "a finite number" if len(infinite) else family.domain
             return f"{', '.join(names[j] for j in at)}: {values} is not {expected}"
 
-        self._note(invalid, explain)
-
-    def _note(self, mask: Mask, explain: Callable[[int], str]) -> None:
-        if mask.any():
-            self._faults.append((mask, explain))
+        self.refuse(invalid, explain)
 
     def _check_length(self, name: str, column: pa.Array) -> None:
         if len(column) != self.count:

@@ -13,6 +13,7 @@ from streamfit.records.kinds import Kind
 from streamfit.records.numbers import plain_text
 from streamfit.records.reading import Reading, assemble
 from streamfit.result import Fit
+from streamfit.run import leaps
 from streamfit.run.source import Batch, Reject, respelt_name
 from streamfit.state import UNIT_WEIGHT
 
@@ -55,6 +56,8 @@ def parse(fit: Fit, table: pa.Table, learn: bool = True) -> tuple[Parsed, Readin
     values = {name: columns.get(respelt_name(name), column) for name, column in columns.items()}
     keys = [reading.keys(field, columns[field]) for field in fit.by]
     times = reading.times(setup.time, values[setup.time]) if setup.time else None
+    if times is not None and (leapt := leaps.leaps(fit, times)) is not None:
+        reading.refuse(leapt, lambda _: f"{setup.time}: {leaps.REASON}")
     weights = reading.weights(setup.weight, values[setup.weight]) if setup.weight else UNIT_WEIGHT
     ids = reading.sequences(setup.sequence, columns[setup.sequence]) if setup.sequence else None
     lenient, records = Reading(table.num_rows, setup.missing), {}
