@@ -131,7 +131,8 @@ class Fit(Tabular, Mapping[str, Any]):
         """Count bad records, and keep as many of them as the limit allows."""
         self.tally.rejected += count
         for kept in rejects[: limits.REJECTS_KEPT - len(self.rejects)]:
-            self.rejects.append(replace(kept, record=kept.record[: limits.REJECT_CHARACTERS]))
+            record = kept.record[: limits.REJECT_CHARACTERS]
+            self.rejects.append(Reject(kept.position, kept.reason, record))
 
     def merge(self, other: "Fit", consecutive: bool | None = None) -> Self:
         """Learn, in place, what `other` has learned. Refuses if both counted the same records.

@@ -17,7 +17,7 @@ def read(cells, kind, missing=()):
     return values(pa.chunked_array([pa.array(cells, pa.string_view())]), kind, missing)
 
 
-@pytest.mark.parametrize("copies", [1, 200])
+@pytest.mark.parametrize("copies", [1, 250])
 def test_numbers_read_alike_in_short_and_long_columns(copies):
     cells = {"1": 1, " +2.5 ": 2.5, "1E3": 1000, ".5": 0.5, "\N{MINUS SIGN}4": -4}
     cells |= dict.fromkeys(["", None, "NA", "NaN", "null", "#N/A", "mm", "-200.0"])
@@ -76,3 +76,17 @@ def test_an_odd_time_leaves_its_neighbours_alone():
     cells, expected = moments.astype(str).tolist(), (MIDNIGHT + np.arange(5000)).tolist()
     cells[3000], expected[3000] = "noon", BAD
     assert read(cells, Kind.TIME) == expected
+
+
+def test_compact_dates_outlast_an_odd_value():
+    assert read(["soon", "20260131", "", "202601312105"], Kind.TIME) == [
+        BAD,
+        MIDNIGHT,
+        None,
+        EVENING,
+    ]
+
+
+@pytest.mark.parametrize("other", ["2026-01-31", "31 Jan 2026"])
+def test_a_date_may_stand_for_no_time(other):
+    assert read(["1900-01-01", other], Kind.TIME, ["1900-01-01"]) == [None, MIDNIGHT]

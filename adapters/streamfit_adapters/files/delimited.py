@@ -3,25 +3,24 @@
 import codecs
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from dataclasses import asdict
+from collections.abc import Mapping
 from functools import reduce
 from typing import Any, Self
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfit.arrays import Mask
+from streamfit.records.columns import is_text, taken
 from streamfit.records.kinds import Kind
-from streamfit.records.numbers import plain_text
-from streamfit_adapters.files.cells import Cells, cut_cells
 from streamfit_adapters.files.dialect import Dialect, sniff
 from streamfit_adapters.files.layouts import Block, Layout
 from streamfit_adapters.files.options import FileOptions
 from streamfit_adapters.files.reader import required_name
-from streamfit_adapters.json_records import Records
+from streamfit_adapters.files.stretches import cut_stretches
+from streamfit_adapters.parsing.records import Records, gathered
 
 log = logging.getLogger("streamfit")
 
@@ -31,7 +30,7 @@ class Delimited(Layout):
         self._file_name, self.dialect = file_name, dialect
         self.terminator, self.start, self.first_line = newline.encode(), start, dialect.skipped + 1
         self._columns = _unique_names(dialect.names)
-        self._wordy: set[str] = set()
+        self._stored_dialect = {**msgspec.to_builtins(dialect), "names": list(dialect.names)}
         self._warned = False
 
     @classmethod
@@ -53,7 +52,7 @@ class Delimited(Layout):
     def details(self) -> dict[str, Any]:
         return {
             "format": "csv",
-            "dialect": {**asdict(self.dialect), "names": list(self.dialect.names)},
+            "dialect": self._stored_dialect,
             "newline": self.terminator.decode(),
             "start": self.start,
         }
@@ -61,60 +60,38 @@ class Delimited(Layout):
     def cut(self, text: bytes, final: bool) -> Block:
         if self.terminator != b"\n":
             text = text.replace(self.terminator, b"\n")
-        stretches = list(cut_cells(text, self.dialect, final))
-        return Block(
-            sum(cells.size for cells in stretches), stretches[-1].end_line, text, stretches
-        )
+        return cut_stretches(text, self.dialect, final)
 
     def parse(self, block: Block, fields: Mapping[str, Kind]) -> Records:
-        names = self._columns.keys()
-        spelt = {field: required_name(field, names, self._file_name) for field in fields}
-        columns = {
-            field: self._numbers(block, name)
-            if fields[field] is Kind.NUMBER
-            else self._column(block, name)
-            for field, name in spelt.items()
-        }
-        lines = np.concatenate([cells.lines for cells in block.notes])
-        table = pa.table(columns)
+        places = [self._columns[required_name(f, self._columns, self._file_name)] for f in fields]
+        parts = [(stretch.cells, stretch.lines) for stretch in block.notes]
+        columns, lines = gathered(parts, places, fields.values())
         # Where files have been joined the header comes again, which a column of numbers rules out.
-        may_repeat = len(names) > 1 and columns and pa.float64() not in table.schema.types
-        if may_repeat and self._are_names(block, list(spelt.values())[:1]).any():
-            kept = ~self._are_names(block, names)
-            table = pa.table(
-                {field: plain_text(column).filter(kept) for field, column in columns.items()}
-            )
-            lines = lines[kept]
+        may_repeat = len(self._columns) > 1 and all(is_text(column.type) for column in columns)
+        if may_repeat and columns and self._are_names(columns[:1], places[:1]).any():
+            places = list(self._columns.values())
+            every, _ = gathered(parts, places, kinds=())
+            kept = np.flatnonzero(~self._are_names(every, places))
+            columns, lines = [taken(column, kept) for column in columns], lines[kept]
         self._warn_of_joined_lines(block)
-        return Records(table, lines, [line for cells in block.notes for line in cells.bad])
+        bad = sorted(line for stretch in block.notes for line in stretch.bad)
+        return Records(pa.table(columns, list(fields)), lines, bad)
 
     def sample(self, block: Block) -> pa.Table:
         return self.parse(block, dict.fromkeys(self._columns, Kind.LABEL)).table
 
-    def _column(self, block: Block, name: str, read: Any = Cells.column) -> pa.Array:
-        parts = [read(cells, self._columns[name], self.dialect.kept) for cells in block.notes]
-        return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
-
-    def _numbers(self, block: Block, name: str) -> pa.Array:
-        """A column as floats; or as text, once it has held anything but numbers."""
-        if name not in self._wordy:
-            with suppress(pa.ArrowInvalid):
-                return self._column(block, name, Cells.numbers)
-        self._wordy.add(name)
-        return self._column(block, name)
-
-    def _are_names(self, block: Block, names: Iterable[str]) -> Mask:
+    def _are_names(self, columns: list[pa.Array], places: list[int]) -> Mask:
         """Which rows have, in these columns, the columns' own names."""
         equal = (
-            pc.equal(plain_text(self._column(block, name)), self.dialect.names[self._columns[name]])
-            for name in names
+            pc.equal(column, pa.scalar(self.dialect.names[place], column.type))
+            for column, place in zip(columns, places, strict=True)
         )
         return np.asarray(reduce(pc.and_, equal).fill_null(False))
 
     def _warn_of_joined_lines(self, block: Block) -> None:
-        for cells in block.notes:
-            if cells.joined and not self._warned:
-                self._warned, lines = True, cells.joined.decode().splitlines()
+        for stretch in block.notes:
+            if stretch.joined and not self._warned:
+                self._warned, lines = True, stretch.joined.decode().splitlines()
                 log.warning(
                     "%s: quotes join %d lines into one record, though each looks like a record; "
                     "check for a stray quote in the line %.80r",

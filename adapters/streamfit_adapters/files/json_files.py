@@ -12,12 +12,9 @@ import pyarrow as pa
 from streamfit.records.kinds import Kind
 from streamfit_adapters.files.layouts import Block, Layout
 from streamfit_adapters.files.reader import matching_name
-from streamfit_adapters.json_records import (
-    Records,
-    count_lines,
-    parse_json_lines,
-    sample_json_lines,
-)
+from streamfit_adapters.parsing.json_lines import parse_json_lines, sample_json_lines
+from streamfit_adapters.parsing.lines import line_breaks
+from streamfit_adapters.parsing.records import Records
 
 log = logging.getLogger("streamfit")
 
@@ -35,7 +32,8 @@ class JsonLines(Layout):
         return {"format": self.format, "start": self.start, "first_line": self.first_line}
 
     def cut(self, text: bytes, final: bool) -> Block:
-        return Block(len(text), count_lines(text), text)
+        breaks = line_breaks(text)
+        return Block(len(text), len(breaks) - 1, text, breaks)
 
     def sample(self, block: Block) -> pa.Table:
         return sample_json_lines(_first_lines(block.text))
@@ -60,7 +58,8 @@ class JsonLines(Layout):
 
     def _parse(self, block: Block, fields: Mapping[str, Kind]) -> Records:
         spelt = [self._spellings.get(field, field) for field in fields]
-        records = parse_json_lines(block.text, dict(zip(spelt, fields.values(), strict=True)))
+        kinds = dict(zip(spelt, fields.values(), strict=True))
+        records = parse_json_lines(block.text, kinds, block.notes)
         return records._replace(table=records.table.select(spelt).rename_columns(list(fields)))
 
 
@@ -81,7 +80,7 @@ class JsonValues(JsonLines):
         return Block(size, line_count, out[:written].tobytes(), lines[:count])
 
     def parse(self, block: Block, fields: Mapping[str, Kind]) -> Records:
-        table, lines, bad = super().parse(block, fields)
+        table, lines, bad = super().parse(block._replace(notes=None), fields)
         bad = [line._replace(line=int(block.notes[line.line])) for line in bad]
         return Records(table, block.notes[lines], bad)
 

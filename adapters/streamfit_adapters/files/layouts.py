@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from streamfit.records.kinds import Kind
-from streamfit_adapters.json_records import Records
+from streamfit_adapters.parsing.records import Records
 
 
 class Block(NamedTuple):

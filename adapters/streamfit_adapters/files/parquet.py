@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 from streamfit import limits
 from streamfit.arrays import Ints
 from streamfit.errors import LimitError
+from streamfit.records.columns import is_text
 from streamfit.records.kinds import Kind
-from streamfit.records.numbers import is_text
 from streamfit_adapters.files.content import Content
 from streamfit_adapters.files.ledger import Trail
 from streamfit_adapters.files.options import FileOptions

@@ -15,10 +15,11 @@ from streamfit.errors import BadRecordError, UsageError
 from streamfit.records.kinds import Kind
 from streamfit.records.labels import label_text
 from streamfit.run.source import Reject
-from streamfit_adapters.json_records import BadLine, parse_json_lines, sample_json_lines
 from streamfit_adapters.kafka.hook import Chunk, place
 from streamfit_adapters.kafka.messages import Messages, one_line
 from streamfit_adapters.kafka.settings import KafkaOptions
+from streamfit_adapters.parsing.json_lines import parse_json_lines, sample_json_lines
+from streamfit_adapters.parsing.records import BadLine
 
 # Fields that come from the message and not from its value.
 ENVELOPE = ("_key", "_timestamp", "_topic", "_partition")

@@ -34,7 +34,7 @@ def peek(address: int, number_type: Any) -> Any:
     return np.frombuffer(stored, number_type)[0]
 
 
-def prefetch(array: Floats, index: int) -> None:
+def prefetch(array: Any, index: Any) -> None:
     """Start to bring an element into the processor's cache."""
 
 

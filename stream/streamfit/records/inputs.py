@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamfit.errors import BadRecordError, unknown
+from streamfit.records.columns import whole
 from streamfit.records.labels import label_text
 
 
@@ -35,10 +36,8 @@ def is_one_record(value: Any, dimension: int) -> bool:
 
 def as_column(values: Any) -> pa.Array:
     """One field's values. Values of mixed types become text, which every parser reads."""
-    if isinstance(values, pa.ChunkedArray):
-        return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
-    if isinstance(values, pa.Array):
-        return values
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return whole(values)
     if is_scalar(values):
         raise BadRecordError(f"expected many values, not the single {values!r}")
     if isinstance(values, np.ndarray) and values.dtype.kind == "M":  # Arrow lacks some units

@@ -9,9 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamfit.records.numbers import plain_text
-
-_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
+from streamfit.records.columns import TEXT_TYPES, plain_text, present_rows, view_lengths
 
 
 def label_text(value: Any) -> str | None:
@@ -22,6 +20,8 @@ def label_text(value: Any) -> str | None:
     """
     if isinstance(value, str):
         return str.__str__(value) or None
+    if type(value) is int:
+        return str(value)
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, pa.Scalar):
@@ -50,7 +50,7 @@ def parse_labels(column: pa.Array, missing: Sequence[str] = ()) -> pa.Array:
         return column
     if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
         column = plain_text(column)
-    if column.type not in _TEXT_TYPES:
+    if column.type not in TEXT_TYPES:
         return _through_dictionary(column.dictionary_encode(), missing)
     if not missing and not _has_empty_text(column):
         return column
@@ -62,7 +62,7 @@ def parse_labels(column: pa.Array, missing: Sequence[str] = ()) -> pa.Array:
 def _through_dictionary(column: pa.DictionaryArray, missing: Sequence[str]) -> pa.Array:
     """Work out each distinct value's label once."""
     distinct = column.dictionary
-    if distinct.type not in _TEXT_TYPES:
+    if distinct.type not in TEXT_TYPES:
         # Through NumPy, a float32 keeps its short spelling.
         floating = pa.types.is_floating(distinct.type)
         values = distinct.to_numpy(zero_copy_only=False) if floating else distinct.to_pylist()
@@ -74,9 +74,9 @@ def _through_dictionary(column: pa.DictionaryArray, missing: Sequence[str]) -> p
 
 
 def _has_empty_text(text: pa.Array) -> bool:
-    if pa.types.is_string_view(text.type):  # the first of a view's four integers is its length
-        views = np.frombuffer(text.buffers()[1] or b"", np.int32)
-        return not views[4 * text.offset :: 4][: len(text)].all()
+    if pa.types.is_string_view(text.type):
+        lengths = view_lengths(text)
+        return bool(np.count_nonzero(lengths) < len(text) and 0 in lengths[present_rows(text)])
     return bool(pc.min(pc.binary_length(text)).as_py() == 0)
 
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfit.arrays import Codes, Floats, Mask
+from streamfit.records.columns import TEXT_TYPES, cast_all, is_numeric, plain_text, taken
 
 # In a numeric field these mean "no value", in any letter case. As labels they stay labels.
 NO_NUMBER = (
@@ -17,7 +18,7 @@ NO_NUMBER = (
 )
 _DECIMAL = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
 _TRUE, _FALSE = ("true", "t", "yes", "y", "on"), ("false", "f", "no", "n", "off")
-_MANY = 2000  # values, for which it pays to import a faster parser
+_MANY = 4000  # values, for which it pays to import a faster parser
 
 
 class Parsed(NamedTuple):
@@ -49,29 +50,6 @@ def parse_flags(column: pa.Array, missing: Sequence[str] = ()) -> Parsed:
     return Parsed(values, bad if bad.any() else None)
 
 
-def is_numeric(arrow_type: pa.DataType) -> bool:
-    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean)
-    return any(test(arrow_type) for test in tests) or pa.types.is_null(arrow_type)
-
-
-def is_text(arrow_type: pa.DataType) -> bool:
-    """Whether a column holds text, plain or dictionary-encoded."""
-    if pa.types.is_dictionary(arrow_type):
-        arrow_type = arrow_type.value_type
-    return arrow_type in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def plain_text(column: pa.Array) -> pa.Array:
-    """Any column as `large_string`, the text type that every Arrow function takes."""
-    if pa.types.is_dictionary(column.type):
-        return plain_text(column.dictionary).take(column.indices)
-    try:
-        return column.cast(pa.large_string())
-    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # lists, structs, raw bytes
-        texts = [None if value is None else str(value) for value in column.to_pylist()]
-        return pa.array(texts, pa.large_string())
-
-
 def folded_text(column: pa.Array) -> pa.Array:
     """A column as trimmed, lower-case text, empty where it is null."""
     return pc.ascii_lower(pc.utf8_trim_whitespace(plain_text(column))).fill_null("")
@@ -96,7 +74,7 @@ def _from_typed(column: pa.Array) -> Parsed:
 def _from_text(column: pa.Array, missing: Sequence[str]) -> Parsed:
     values, bad = _plain_numbers(column), np.zeros(len(column), bool)
     if len(rest := np.flatnonzero(~np.isfinite(values))):
-        words, rows = distinct_words(plain_text(column).take(rest))
+        words, rows = distinct_words(taken(column, rest))
         absent = is_among(words, [*NO_NUMBER, *(token.strip().lower() for token in missing)])
         words = pc.replace_substring(words, "\N{MINUS SIGN}", "-")
         readable = np.asarray(pc.match_substring_regex(words, _DECIMAL)) & ~absent
@@ -107,10 +85,11 @@ def _from_text(column: pa.Array, missing: Sequence[str]) -> Parsed:
 
 
 def _plain_numbers(column: pa.Array) -> Floats:
-    """The numbers that are plainly written, if there are many; NaN for all else."""
-    if len(column) < _MANY or not is_text(column.type):
-        return np.full(len(column), np.nan)
+    """The numbers that are plainly written, if all or many are; NaN for all else."""
+    text = column if column.type in TEXT_TYPES else plain_text(column)
+    if len(text) < _MANY:
+        numbers = cast_all(text, pa.float64())
+        return np.full(len(text), np.nan) if numbers is None else np.array(numbers)
     import polars as pl  # unlike Arrow's, its cast does not give up at the first word
 
-    text = pl.Series(plain_text(column) if pa.types.is_dictionary(column.type) else column)
-    return text.cast(pl.Float64, strict=False).to_numpy(writable=True)
+    return pl.Series(text).cast(pl.Float64, strict=False).to_numpy(writable=True)

@@ -13,31 +13,25 @@ import pyarrow.compute as pc
 
 from streamfit.arrays import Floats
 from streamfit.errors import BadRecordError, UsageError
+from streamfit.records.columns import cast_all, is_numeric, plain_text
 from streamfit.records.dates import written_seconds
 from streamfit.records.inputs import as_column
-from streamfit.records.numbers import Parsed, is_numeric, parse_numbers, plain_text
+from streamfit.records.numbers import Parsed, parse_numbers
 
 # Epoch seconds reach 1e11 in the year 5138, so a larger number is in a finer unit.
 LATEST_SECONDS = 1e11
-_PROBE = 32
+_PROBE = 32  # values from all over a column
+_USUAL = pa.timestamp("us"), pa.timestamp("us", "UTC"), pa.float64()  # of a whole column of text
 # Such as 20260131 or 20260131235959, which as epoch times would be in 1970 or 2612.
-_COMPACT = re.compile(r"^(19\d\d|20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?$")
+_COMPACT = r"^(19\d\d|20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?$"
 _UNITS = {"ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 _TERM = re.compile(r"(\d+(?:\.\d+)?) ?(ms|min|s|m|h|d|w) ?")
 
 
 def parse_times(column: pa.Array, missing: Sequence[str] = ()) -> Parsed:
     """Read timestamps, dates in text, and epoch seconds, milli-, micro- or nanoseconds."""
-    if pa.types.is_date(column.type):
-        column = column.cast(pa.timestamp("ms"))
-    if pa.types.is_timestamp(column.type):
-        per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[column.type.unit]
-        return Parsed(parse_numbers(column.cast(pa.int64())).values / per_second)
-    seconds = (
-        _epoch_seconds(parse_numbers(column, missing).values)
-        if is_numeric(column.type)
-        else _from_text(plain_text(column), missing)
-    )
+    is_typed = is_numeric(column.type) or _is_moment(column.type)
+    seconds = (_from_typed if is_typed else _from_text)(column, missing)
     bad = np.abs(seconds) >= LATEST_SECONDS
     return Parsed(np.where(bad, np.nan, seconds), bad) if bad.any() else Parsed(seconds)
 
@@ -87,6 +81,19 @@ def parse_span(span: str | float | timedelta, option: str) -> tuple[float, bool]
     return length, timed
 
 
+def _is_moment(arrow_type: pa.DataType) -> bool:
+    return bool(pa.types.is_date(arrow_type) or pa.types.is_timestamp(arrow_type))
+
+
+def _from_typed(column: pa.Array, missing: Sequence[str]) -> Floats:
+    if not _is_moment(column.type):
+        return _epoch_seconds(parse_numbers(column, missing).values)
+    if pa.types.is_date(column.type):
+        column = column.cast(pa.timestamp("ms"))
+    per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[column.type.unit]
+    return parse_numbers(column.cast(pa.int64())).values / per_second
+
+
 def _epoch_seconds(numbers: Floats) -> Floats:
     size = np.abs(numbers) / LATEST_SECONDS
     if not (size >= 1).any():
@@ -95,30 +102,26 @@ def _epoch_seconds(numbers: Floats) -> Floats:
     return numbers / per_second
 
 
-def _from_text(text: pa.Array, missing: Sequence[str]) -> Floats:
+def _matches(text: pa.Array, pattern: str) -> int:
+    return int(pc.match_substring_regex(text, pattern).true_count)
+
+
+def _from_text(column: pa.Array, missing: Sequence[str]) -> Floats:
     """Seconds; infinite where the text is not a time."""
-    first = text[0].as_py() if len(text) else None
-    if (
-        _COMPACT.match(first or "")
-        and pc.all(pc.match_substring_regex(text, _COMPACT.pattern)).as_py()
-    ):
-        return written_seconds(pc.replace_substring_regex(text, _COMPACT.pattern, r"\1-\2-\3 \4"))
-    if _from_iso(text[:_PROBE]) is not None:  # a whole column in one ISO form is the usual case
-        if (seconds := _from_iso(text)) is not None:
-            return seconds
-        if len(text) > _PROBE**2:  # let only the neighbours of an odd value take the slow way
-            step = len(text) // _PROBE
-            parts = (text[start : start + step] for start in range(0, len(text), step))
-            return np.concatenate([_from_text(part, missing) for part in parts])
-    numbers, not_numbers = parse_numbers(text, missing)
-    seconds = _epoch_seconds(numbers)
-    if not_numbers is not None:
-        seconds[not_numbers] = written_seconds(text.filter(not_numbers))
+    text = plain_text(column)
+    if missing:
+        text = pc.if_else(pc.is_in(text, pa.array(missing, text.type)), None, text)
+    probe = text[:: len(text) // _PROBE + 1]
+    if 2 * _matches(probe, _COMPACT) > _matches(probe, r"^\d"):
+        text = pc.replace_substring_regex(text, _COMPACT, r"\1-\2-\3 \4")
+    else:
+        for usual in _USUAL:
+            if (typed := cast_all(text, usual)) is not None:
+                return _from_typed(typed, missing)
+    seconds = written_seconds(text)
+    if len(rest := np.flatnonzero(np.isinf(seconds))):
+        numbers, others = parse_numbers(text.take(rest), missing)
+        seconds[rest] = _epoch_seconds(numbers)
+        if others is not None:
+            seconds[rest[others]] = np.inf
     return seconds
-
-
-def _from_iso(text: pa.Array) -> Floats | None:
-    for zone in (None, "UTC"):
-        with suppress(pa.ArrowInvalid):
-            return parse_times(text.cast(pa.timestamp("us", zone))).values
-    return None

@@ -14,18 +14,20 @@ from numpy.typing import NDArray
 
 from streamfit.arrays import Bytes, Codes, Ints, frozen, grown
 from streamfit.compiled.jit import helper, kernel
-from streamfit.compiled.memory import peek
+from streamfit.compiled.memory import peek, prefetch
 from streamfit.errors import LimitError
 from streamfit.families.family import UNSEEN
+from streamfit.records.columns import INLINE, present_rows, taken
 from streamfit.records.labels import label_text
 
 Words = NDArray[np.uint64]
 
 NO_LABEL = -1
 _COUNT, _TEXT_USED = 0, 1
-_INLINE = 12
 _SMALL_INTEGERS = 1 << 22  # below this, an integer finds its code by position
 REMEMBERED = 1 << 18  # values that `code` keeps in a dictionary
+_LOW, _HALF = np.uint64(0xFFFFFFFF), np.uint64(32)
+_CACHED, _AHEAD = 1 << 14, 12  # in a larger table, places are fetched so many look-ups early
 _MOST_TEXT = 2**31 - 1  # a view's offset has 31 bits
 
 
@@ -84,10 +86,8 @@ class Vocabulary(Sequence[str]):
         if not len(labels):
             return np.zeros(0, np.int32)
         if labels.null_count:
-            codes, present = np.full(len(labels), NO_LABEL, np.int32), labels.is_valid()
-            if pa.types.is_string_view(labels.type):
-                labels = labels.cast(pa.large_string())
-            codes[np.asarray(present)] = self.codes(labels.filter(present), learn)
+            codes, present = np.full(len(labels), NO_LABEL, np.int32), present_rows(labels)
+            codes[present] = self.codes(taken(labels, present), learn)
             return codes
         if pa.types.is_dictionary(labels.type):
             return self._of_dictionary(labels.dictionary, labels.indices.to_numpy(), learn)
@@ -135,6 +135,7 @@ class Vocabulary(Sequence[str]):
         views = frozen(np.frombuffer(view_buffer, np.uint64, 2 * len(texts), 16 * texts.offset))
         addresses = np.array([buffer.address if buffer else 0 for buffer in text_buffers], np.int64)
         codes, done = np.empty(len(texts), np.int32), 0
+        _hash(views, addresses, codes)
         while True:
             store = (self._tallies, self._table, self._views, self._text)
             done = _intern(*store, self._text.ctypes.data, views, addresses, learn, codes, done)
@@ -149,7 +150,7 @@ class Vocabulary(Sequence[str]):
         self._text = grown(self._text, max(text_wanted, 64))[:_MOST_TEXT]
         self._views = grown(self._views, max(2 * len(self) + 2, 32))[: 2 * self._limit]
         # A small table can afford to be sparse, which saves mispredicted second probes.
-        sparseness = 8 if len(self._views) < 1 << 12 else 2
+        sparseness = 8 if len(self._views) < 1 << 16 else 2
         if len(self._table) < sparseness * len(self._views) // 2:
             known = self.array()
             self._table = np.zeros(1 << (sparseness * len(self._views) // 2).bit_length(), np.int32)
@@ -195,6 +196,25 @@ def _same_text(address: int, other: int, length: int) -> bool:
     return True
 
 
+@helper(checked=False)
+def _address(addresses: Ints, rest: np.uint64) -> int:
+    """Where a long text is, from the second word of its view."""
+    return int(addresses[rest & _LOW] + np.int64(rest >> _HALF))
+
+
+@kernel(checked=False)
+def _hash(views: Words, addresses: Ints, hashes: Codes) -> None:
+    for i in range(len(hashes)):
+        head, rest = views[2 * i], views[2 * i + 1]
+        length, hashed = int(np.int64(head & _LOW)), _mix(np.uint64(0), head)
+        if length <= INLINE:
+            hashed = _mix(hashed, rest)
+        else:
+            for offset in range(4, length, 8):
+                hashed = _mix(hashed, _word(_address(addresses, rest), length, offset))
+        hashes[i] = _mix(hashed, np.uint64(0)) & _LOW >> np.uint64(1)
+
+
 @kernel(checked=False)
 def _intern(
     tallies: Ints,
@@ -208,40 +228,38 @@ def _intern(
     codes: Codes,
     first: int,
 ) -> int:
-    """Find or add each view. Returns early, at the one for which there is no room."""
-    low, half, mask = np.uint64(0xFFFFFFFF), np.uint64(32), np.uint64(len(table) - 1)
-    for i in range(first, len(codes)):
-        head, rest = views[2 * i], views[2 * i + 1]
-        length, address = int(np.int64(head & low)), 0
-        hashed = _mix(np.uint64(0), head)
-        if length <= _INLINE:
-            hashed = _mix(hashed, rest)
-        else:
-            address = addresses[rest & low] + np.int64(rest >> half)
-            for offset in range(4, length, 8):
-                hashed = _mix(hashed, _word(address, length, offset))
-        place = _mix(hashed, np.uint64(0)) & mask
+    """Turn each view's hash into its code. Returns early, at the one for which there is no room."""
+    mask = np.uint64(len(table) - 1)
+    for at in range(first, len(codes)):
+        i = np.uint64(at)
+        if len(table) > _CACHED and at + 2 * _AHEAD < len(codes):
+            prefetch(table, np.uint64(codes[at + 2 * _AHEAD]) & mask)
+            prefetch(known, 2 * table[np.uint64(codes[at + _AHEAD]) & mask] - 2)
+        head, rest = views[np.uint64(2 * at)], views[np.uint64(2 * at + 1)]
+        length, place = int(np.int64(head & _LOW)), np.uint64(codes[i]) & mask
         code = table[place] - 1
         while code >= 0:
-            if known[2 * code] == head:
-                known_rest = known[2 * code + 1]
-                if length <= _INLINE:
+            if known[np.uint64(2 * code)] == head:
+                known_rest = known[np.uint64(2 * code + 1)]
+                if length <= INLINE:
                     if known_rest == rest:
                         break
-                elif _same_text(address, text_address + int(np.int64(known_rest >> half)), length):
-                    break
+                else:
+                    stored = text_address + int(np.int64(known_rest >> _HALF))
+                    if _same_text(_address(addresses, rest), stored, length):
+                        break
             place = (place + np.uint64(1)) & mask
             code = table[place] - 1
         if code < 0 and not learn:
             code = UNSEEN
         elif code < 0:
             code, used = tallies[_COUNT], tallies[_TEXT_USED]
-            if 2 * code + 2 > len(known) or (length > _INLINE and used + length > len(text)):
-                return i
-            if length > _INLINE:
+            if 2 * code + 2 > len(known) or (length > INLINE and used + length > len(text)):
+                return at
+            if length > INLINE:
                 for offset in range(length):
-                    text[used + offset] = peek(address + offset, np.uint8)
-                rest, tallies[_TEXT_USED] = np.uint64(used) << half, used + length
+                    text[used + offset] = peek(_address(addresses, rest) + offset, np.uint8)
+                rest, tallies[_TEXT_USED] = np.uint64(used) << _HALF, used + length
             known[2 * code], known[2 * code + 1] = head, rest
             table[place] = tallies[_COUNT] = code + 1
         codes[i] = code

@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 from streamfit import limits, registry
 from streamfit.errors import MismatchError, SourceError, UsageError, unknown
 from streamfit.estimator import Estimator
+from streamfit.records.columns import plain_text
 from streamfit.records.labels import parse_labels
-from streamfit.records.numbers import parse_numbers, plain_text
+from streamfit.records.numbers import parse_numbers
 from streamfit.records.times import parse_span, parse_times
 from streamfit.result import Fit
 from streamfit.run.rounds import restarted

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamfit.arrays import Floats, Ints
+from streamfit.records.columns import taken, whole
 from streamfit.records.kinds import Kind
-from streamfit.records.numbers import plain_text
 from streamfit.records.reading import Reading, assemble
 from streamfit.result import Fit
 from streamfit.run import leaps
@@ -36,7 +36,7 @@ class Parsed:
             rows, keys = self.rows[chosen], [column[chosen] for column in self.keys]
         else:
             rows = _array(self.rows)[chosen]
-            keys = [_takeable(column).take(chosen) for column in self.keys]
+            keys = [taken(column, chosen) for column in self.keys]
         return type(self)(
             rows,
             keys,
@@ -52,7 +52,7 @@ class Parsed:
 def parse(fit: Fit, table: pa.Table, learn: bool = True) -> tuple[Parsed, Reading]:
     """The good records of a table, and the reading that knows what is wrong with the others."""
     setup, reading = fit.setup, Reading(table.num_rows, fit.setup.missing)
-    columns = dict(zip(table.column_names, map(_whole, table.columns), strict=True))
+    columns = dict(zip(table.column_names, map(whole, table.columns), strict=True))
     values = {name: columns.get(respelt_name(name), column) for name, column in columns.items()}
     keys = [reading.keys(field, columns[field]) for field in fit.by]
     times = reading.times(setup.time, values[setup.time]) if setup.time else None
@@ -82,8 +82,10 @@ def rejects_of(batch: Batch, reading: Reading, most: int) -> list[Reject]:
         rows = np.flatnonzero(bad)[: most - len(rejects)]
         twins = set(map(respelt_name, batch.table.column_names))
         names = [name for name in batch.table.column_names if name not in twins]
-        chosen = pa.table({name: _takeable(batch.table[name]).take(rows) for name in names})
-        for row, position, values in zip(rows, batch.locate(rows), chosen.to_pylist(), strict=True):
+        chosen = pa.table({name: taken(whole(batch.table[name]), rows) for name in names})
+        for row, position, values in zip(
+            rows.tolist(), batch.locate(rows), chosen.to_pylist(), strict=True
+        ):
             record = msgspec.json.encode(values, enc_hook=str).decode()
             rejects.append(Reject(position, reading.reason(row), record))
     return rejects
@@ -97,14 +99,6 @@ def field_uses(fit: Fit) -> Iterator[tuple[str, Kind]]:
     yield from ((field, kind) for field, kind in roles if field)
     for keyed in fit.models.values():
         yield from zip(keyed.model.fields, keyed.state.family.kinds, strict=True)
-
-
-def _whole(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
-def _takeable(column: pa.Array) -> pa.Array:
-    return plain_text(column) if pa.types.is_string_view(column.type) else column
 
 
 def _array(rows: Ints | range) -> Ints:

@@ -11,7 +11,7 @@ from streamfit.arrays import Codes, Floats, frozen
 from streamfit.compiled import loops
 from streamfit.compiled.loops import BLAME, COMPONENT, LOG_TAIL, SURPRISE
 from streamfit.errors import UsageError
-from streamfit.records.numbers import plain_text
+from streamfit.records.columns import plain_text
 from streamfit.result import Fit
 from streamfit.run.parsed import Parsed
 from streamfit.run.source import Batch

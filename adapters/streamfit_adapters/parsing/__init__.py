@@ -1,0 +1,1 @@
+"""From text to columns: what the readers of files and of Kafka share."""
