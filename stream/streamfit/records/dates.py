@@ -1,7 +1,7 @@
 """Dates and times as people write them.
 
 Texts that differ only in their digits are laid out alike, and a column has few such patterns. So
-each pattern is matched once, and the digits are then read from the places that it gave.
+each pattern is matched once, which says what each digit is worth to the year, the month and so on.
 """
 
 import re
@@ -10,8 +10,7 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
-from streamfit.arrays import Bytes, Codes, Floats, Ints, frozen
-from streamfit.compiled.jit import kernel
+from streamfit.arrays import Codes, Floats
 from streamfit.records.columns import plain_text
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -44,10 +43,10 @@ _FORMS_BY_ORDER = {
     True: (_NUMBERED % ("day", "month"),),
     False: (_NUMBERED % ("month", "day"),),
 }
-_NUMBERS = "year", "month", "day", "hour", "minute", "second", "fraction", "east", "east_minutes"
+# The fraction is in nanoseconds and east in minutes. The half is 1 for am, 2 for pm, or 0.
+_PARTS = "year", "month", "day", "hour", "minute", "second", "fraction", "east", "half"
 _AS_PATTERN = bytes.maketrans(b"123456789", b"0" * 9)
 _LONGEST = 200  # bytes
-_NO_DATE = (0,) * (2 * len(_NUMBERS) + 5)  # has the month 0
 
 
 def written_seconds(text: pa.Array, day_first: bool | None = None) -> Floats:
@@ -65,60 +64,60 @@ def written_seconds(text: pa.Array, day_first: bool | None = None) -> Floats:
     buffers = [None, offsets, pa.py_buffer(bytes(data).translate(_AS_PATTERN))]
     patterns = pa.Array.from_buffers(pa.large_binary(), len(text), buffers, 0, text.offset)
     encoded = patterns.dictionary_encode()
-    layouts = np.array([_layout(p[:_LONGEST], day_first) for p in encoded.dictionary.to_pylist()])
-    which, numbers = encoded.indices.to_numpy(), np.empty((len(_NUMBERS), len(text)), np.int32)
-    starts = np.frombuffer(offsets, np.int64)[text.offset :]
-    _read_numbers(frozen(np.frombuffer(data, np.uint8)), frozen(starts), which, layouts, numbers)
-    return _seconds(numbers, layouts[:, 2 * len(_NUMBERS) :].T.take(which, axis=1))
+    which = encoded.indices.to_numpy().astype(np.min_scalar_type(len(encoded.dictionary)))
+    order, counts = which.argsort(kind="stable"), np.bincount(which).tolist()
+    codes = np.frombuffer(text.take(order).buffers()[2], np.uint8)
+    parts, row = np.zeros((len(_PARTS), len(text))), 0
+    for pattern, count in zip(encoded.dictionary.to_pylist(), counts, strict=True):
+        alike, codes = np.split(codes, [count * len(pattern)])
+        if len(pattern) <= _LONGEST and (layout := _layout(pattern, day_first)):
+            worth, stated = layout
+            parts[:, row : row + count] = worth @ (alike.reshape(count, -1) - ord("0")).T + stated
+        row += count
+    seconds = np.empty(len(text))
+    seconds[order] = _seconds(parts.astype(np.int32))
+    return seconds
 
 
-@lru_cache(2**14)
-def _layout(pattern: bytes, day_first: bool | None) -> tuple[int, ...]:
-    """The start and end of each number, and then the five things that `_seconds` calls `stated`."""
-    for form in _FORMS_BY_ORDER[day_first] if len(pattern) < _LONGEST else ():
-        if match := re.fullmatch(rf"\s*{form}\s*".encode(), pattern.lower()):
-            words = {name: word.decode() for name, word in match.groupdict(b"").items()}
-            name, zone = words.get("name"), words["zone"]
-            if name not in (None, *_MONTHS) or zone not in _ZONES:
-                break
-            spans = (match.span(number) if number in words else (0, 0) for number in _NUMBERS)
-            return (
-                *(edge for span in spans for edge in span),
-                _MONTHS.index(name) + 1 if name else 0,
-                ["", "am", "pm"].index(words["half"]),
-                _ZONES[zone],
-                -1 if words["sign"] == "-" else 1,
-                10 ** (9 - len(words["fraction"])),
-            )
-    return _NO_DATE
+@lru_cache(2**12)
+def _layout(pattern: bytes, day_first: bool | None) -> tuple[Floats, Floats] | None:
+    """For each part of a date, what each digit is worth, and what the pattern's words add."""
+    forms = (rf"\s*{form}\s*".encode() for form in _FORMS_BY_ORDER[day_first])
+    if not (match := next(filter(None, (re.fullmatch(f, pattern.lower()) for f in forms)), None)):
+        return None
+    words = {name: word.decode() for name, word in match.groupdict(b"").items()}
+    if words.get("name", "jan") not in _MONTHS or words["zone"] not in _ZONES:
+        return None
+
+    def worth(group: str) -> Floats:
+        start, end = match.span(group) if words.get(group) else (0, 0)
+        places = np.zeros(len(pattern))
+        places[start:end] = 10 ** np.arange(end - start)[::-1]
+        return places
+
+    worths = {part: worth(part) for part in _PARTS[:-1]}
+    worths["fraction"] *= 10 ** (9 - len(words["fraction"]))
+    worths["east"] = (60 * worths["east"] + worth("east_minutes")) * int(words["sign"] + "1")
+    worths["half"] = np.zeros(len(pattern))
+    stated = {
+        "month": _MONTHS.index(words["name"]) + 1 if "name" in words else 0,
+        "east": 60 * _ZONES[words["zone"]],
+        "half": ["", "am", "pm"].index(words["half"]),
+    }
+    return np.array([*worths.values()]), np.array([[stated.get(part, 0)] for part in _PARTS])
 
 
-@kernel(checked=False)
-def _read_numbers(text: Bytes, starts: Ints, which: Codes, layouts: Ints, numbers: Codes) -> None:
-    for row in range(len(which)):
-        layout, start = layouts[which[row]], starts[row]
-        for part in range(len(numbers)):
-            number = 0
-            at, end = start + layout[2 * part], start + layout[2 * part + 1]
-            while at < end:
-                number, at = 10 * number + text[np.uint64(at)] - ord("0"), at + 1
-            numbers[part, row] = number
-
-
-def _seconds(numbers: Codes, stated: Ints) -> Floats:
-    year, month, day, hour, minute, second, fraction, east_hours, east_minutes = numbers
-    named_month, half, zone_hours, sign, nanoseconds = stated
+def _seconds(parts: Codes) -> Floats:
+    year, month, day, hour, minute, second, fraction, east, half = parts
     year = np.where(year < 100, year + np.where(year < 69, 2000, 1900), year)  # as in POSIX
-    month = month + named_month
     months = (year - 1970) * 12 + month - 1
     every = np.arange(months.min(), months.max() + 2).astype("datetime64[M]")
     firsts = every.astype("datetime64[D]").view(np.int64)
     months -= months.min()
     days = firsts[months] + day - 1
-    east = sign * (east_hours * 60 + east_minutes) + zone_hours * 60
     is_real = (month >= 1) & (month <= 12) & (day >= 1) & (days < firsts[months + 1])
     is_real &= (hour * 3600 + minute * 60 + second + (fraction > 0) <= 86400) & (minute < 60)
     is_real &= (second < 61) & (abs(east) <= 14 * 60) & ((half == 0) | (hour <= 12))
     hour = np.where(half == 0, hour, hour % 12 + 12 * (half - 1))
     whole = days * 86400 + hour * 3600 + (minute - east) * 60 + second
-    return np.where(is_real, (whole * 1e6 + fraction * nanoseconds / 1e3) / 1e6, np.inf)
+    return np.where(is_real, (whole * 1e6 + fraction / 1e3) / 1e6, np.inf)
