@@ -171,6 +171,41 @@ def test_a_short_regime_outlives_the_sample():
     assert model.weights[model.means.argmax()] == pytest.approx(40 / 150_000, rel=0.2)
 
 
+def test_a_regime_too_short_for_a_plain_sample_keeps_its_state():
+    values = three_levels(means=(0, 3, 6)).sample(60_000, seed=0)
+    values[30_000:30_100] += 20
+    sample = (model := fitted(4, values, memory=2048))._state.family.learner(model._state[0]).sample
+    assert (sample[:, 0] > 15).sum() >= 50
+    assert sample[sample[:, 0] > 15, 1].sum() == pytest.approx(100, rel=0.3)
+    assert model.weights[model.means.argmax()] == pytest.approx(100 / 60_000, rel=0.3)
+
+
+def test_states_that_differ_only_in_shape_are_found():
+    """k-means sees no difference between the first two, and splits the heavy third."""
+    means, covs = (
+        [[0, 0], [0, 0], [9, 9]],
+        [[[1, 0.7], [0.7, 1]], [[1, -0.7], [-0.7, 1]], np.eye(2)],
+    )
+    states = np.tile(np.repeat([0, 2, 1, 2], [150, 900, 150, 900]), 2)
+    noise = np.random.default_rng(0).normal(size=(len(states), 2, 1))
+    values = np.array(means)[states] + (np.linalg.cholesky(covs)[states] @ noise)[..., 0]
+    values[states == 2] = 9 + 3 * (values[states == 2] - 9)
+    for seed in range(3):
+        slants = np.sort(fitted(3, values, seed=seed).covs[:, 0, 1])
+        assert slants[[0, 2]] == pytest.approx([-0.7, 0.7], abs=0.2)
+
+
+@pytest.mark.parametrize("k", [1, 5, 9])
+def test_a_round_agrees_with_hmmlearn_for_any_number_of_states(k):
+    chain = np.random.default_rng(k).dirichlet(np.ones(k), k + 1)
+    model = sf.HMM.from_params(chain[k], chain[:k], means=np.arange(k), covs=np.ones(k))
+    values = model.sample(400, seed=0)[:, None]
+    peer, ours = peer_of(model, n_iter=1).fit(values, [150, 250]), restarted(model, frozen=True)
+    ours.update_many(values, sequence=np.arange(400) >= 150)
+    assert ours.initial == pytest.approx(peer.startprob_, rel=1e-8)
+    assert ours.transitions == pytest.approx(peer.transmat_, rel=1e-8)
+
+
 def test_missing_values_keep_their_place_in_time():
     truth = sf.HMM.from_params([1, 0], STICKY, means=[[0, 0], [4, -4]], covs=np.ones((2, 2)))
     values = truth.sample(6000, seed=0)
@@ -192,6 +227,15 @@ def test_steps_count_across_batches_and_consecutive_shards_but_not_across_sequen
     for apart in (fitted(2, low) + fitted(2, high), fitted(2, low + high, sequence=list("aaabbb"))):
         assert apart.transitions == pytest.approx(np.eye(2), abs=1e-9)
         assert apart.initial == pytest.approx([0.5, 0.5])
+
+
+def test_the_step_between_long_consecutive_shards_counts():
+    noise = np.random.default_rng(0).normal(size=6000)
+    first, second = np.split(noise + np.repeat([0, 50, 0, 50], [1000, 2000, 2000, 1000]), 2)
+    for consecutive, falls in ((True, 1), (False, 0)):
+        model = fitted(2, first, memory=2048).merge(fitted(2, second, memory=2048), consecutive)
+        low, high = np.argsort(model.means.ravel())
+        assert model.transitions[high, low] * 3000 == pytest.approx(falls, abs=0.3)
 
 
 def test_a_frozen_round_is_one_round_of_batch_em_however_it_is_sharded():

@@ -1,11 +1,13 @@
 """Hidden Markov models beside hmmlearn, and Markov chains beside a count in polars."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 
 import streamfit as sf
 from benchmarks.harness import Row, timed
-from benchmarks.hmm_quality import peer_model
+from benchmarks.hmm_quality import Task, best_of_three, level, peer_model
 
 RECORDS = 1_000_000
 
@@ -16,25 +18,26 @@ def _four_states():
 
 
 def measure_hmm_fit():
-    truth = _four_states()
-    values, held_out = (truth.sample(RECORDS, seed)[:, None] for seed in (0, 1))
-    for count, target in ((RECORDS, 10), (RECORDS // 5, None)):
+    values, held_out = (_four_states().sample(RECORDS, seed)[:, None] for seed in (0, 1))
+    peer_model(4, "gaussian", 0).fit(values[:1000])  # so that no import is timed
+    for count in (RECORDS, RECORDS // 5):
+        task = Task("", 4, "gaussian", values[:count], held_out, np.zeros(count), None)
 
-        def fit(count=count):
+        def fit_peer(task=task):
+            return peer_model(4, "gaussian", 0).fit(task.train)
+
+        def fit(task=task):
             model = sf.HMM(4)
-            model.update_many(values[:count])
-            model.params()
-            return model
+            model.update_many(task.train)
+            return model.params()
 
-        def fit_peer(count=count):
-            return peer_model(4, "gaussian", 0).fit(values[:count])
-
-        ours, model = timed(fit, count)
-        theirs, _ = timed(fit_peer, count, repeats=1, warm=False)
-        # No fit, hmmlearn's best of 3 included, can expect to beat the truth on new records.
-        assert (truth.score(held_out) - model.score(held_out)) / RECORDS < 0.005
+        ours, params = timed(fit, count)
+        one_start, _ = timed(fit_peer, count, repeats=1, warm=False)
+        three_starts, best = timed(partial(best_of_three, task), count, repeats=1, warm=False)
+        assert level(best, held_out, None) - level(params, held_out, None) < 0.005
         work = f"HMM fit and one read, k=4, {count:,} records"
-        yield Row(work, ours, "hmmlearn, one start, `scaling`", theirs, target)
+        yield Row(work, ours, "hmmlearn, one start, `scaling`", one_start, 10)
+        yield Row(work, ours, "hmmlearn, best of 3", three_starts)
 
 
 def measure_hmm_decode():

@@ -94,3 +94,13 @@ def matching(components: Components, params: Floats, others: Floats, records: Fl
     from scipy.optimize import linear_sum_assignment
 
     return np.asarray(linear_sum_assignment(-np.exp(-costs) + 1e-6 * costs)[1], np.int64)
+
+
+def rising(components: Components, params: Floats, records: Floats) -> Ints:
+    """The order in which components have rising values of the first field."""
+    owners = log_densities(components, params, records).argmax(axis=0)
+    present = ~np.isnan(records[:, 0])
+    totals = np.bincount(owners[present], records[present, 0], len(params))
+    with np.errstate(invalid="ignore"):
+        means = totals / np.bincount(owners[present], minlength=len(params))
+    return np.argsort(means, kind="stable")

@@ -13,16 +13,15 @@ import numpy as np
 
 from streamfit.arrays import Floats, Ints
 from streamfit.compiled.jit import helper, kernel
-from streamfit.compiled.memory import scratch, segment
-from streamfit.compiled.vector import exp_of_negative
+from streamfit.compiled.memory import segment
 from streamfit.families.components.protocol import Components
-from streamfit.families.hmm.steps import CONTINUES, LINK, STARTS, STEP_WEIGHT
+from streamfit.families.family import copy
+from streamfit.families.hmm.posterior import LEAST_CHANCE, expect, padded
+from streamfit.families.hmm.steps import STEP_WEIGHT
+from streamfit.families.multivariate import dot
 
 INITIAL, OVERALL = -2, -1  # rows of a chain
-LEAST_CHANCE = 1e-12  # of a move, which keeps every step possible, and lets EM revive the move
-_RESCALE_BELOW = 1e-30
-_NEGLIGIBLE = 1e-11  # a share that is not worth accumulating
-_IMPOSSIBLE = -1e30  # as a log-density, so that fits can still be compared
+_BLUR = 0.2  # of a guess at a label's state, shared by all states, so that none starts impossible
 
 
 @dataclass
@@ -42,6 +41,15 @@ class Fit:
         stats = np.zeros((len(params), stats_width))
         return cls(chain.copy(), params.copy(), np.zeros_like(chain), stats, chain[OVERALL].copy())
 
+    @property
+    def level(self) -> float:
+        """The log-likelihood for each unit of weight."""
+        return self.log_likelihood / max(sum(self.counts[OVERALL].tolist()), 1e-300)
+
+    def without_statistics(self) -> "Fit":
+        counts, stats = np.zeros(self.counts.shape), np.zeros(self.stats.shape)
+        return Fit(self.chain.copy(), self.params.copy(), counts, stats, self.belief.copy())
+
     def reordered(self, order: Ints) -> "Fit":
         both = np.ix_(np.append(order, [INITIAL, OVERALL]), order)
         arrays = self.chain[both], self.params[order], self.counts[both], self.stats[order]
@@ -56,22 +64,23 @@ class BaumWelch:
 
     def run(self, start: Fit, steps: Floats, rounds: int = 0, tolerance: float = 0.0) -> Fit:
         """An E-step, then rounds of M and E until one gains under `tolerance` nats a record."""
-        fit = Fit.of(start.chain, start.params, start.stats.shape[1])
-        fit.belief[:] = start.belief
-        fit.log_likelihood = _run(
-            *self._arguments(fit), steps, fit.belief, rounds, tolerance, np.zeros((0, 0))
-        )
-        return fit
+        shares = np.empty((len(start.params), len(steps)))
+        return self._fill(start.without_statistics(), steps, shares, False, rounds, tolerance)
 
-    def from_shares(self, steps: Floats, shares: Floats, counts: Floats, labels: int) -> Fit:
-        """Parameters for a guess at each step's states [k, n] and at the moves between them."""
-        stats, params = (np.zeros((len(shares), w)) for w in self.components.widths(labels))
-        fit = Fit(
-            np.ones_like(counts), params, counts, stats, np.full(len(shares), 1 / len(shares))
-        )
-        _run(*self._arguments(fit), steps, fit.belief, 0, 0.0, shares)
-        self.maximise(fit)
-        return fit
+    def from_guess(
+        self, guess: Floats, steps: Floats, labels: int, rounds: int, tolerance: float
+    ) -> Fit:
+        """`run` from a guess at the chances of each step's states [k, n], which is used up."""
+        k = len(guess)
+        stats, params = (np.zeros((k, width)) for width in self.components.widths(labels))
+        fit = Fit(np.ones((k + 2, k)), params, np.ones((k + 2, k)), stats, np.full(k, 1 / k))
+        return self._fill(fit, steps, guess, True, rounds, tolerance)
+
+    def posterior(self, fit: Fit, steps: Floats) -> Floats:
+        """Each state's share of each step's weight: [k, n]."""
+        shares = np.empty((len(fit.params), len(steps)))
+        self._fill(fit.without_statistics(), steps, shares, False, 0, 0.0)
+        return shares
 
     def absorb(self, fit: Fit, other: Fit) -> None:
         """Add the statistics of the steps that came next."""
@@ -87,6 +96,13 @@ class BaumWelch:
 
     def maximise(self, fit: Fit) -> None:
         _maximise_kernel(*self._arguments(fit))
+
+    def _fill(
+        self, fit: Fit, steps: Floats, shares: Floats, is_guess: bool, rounds: int, tolerance: float
+    ) -> Fit:
+        arguments = *self._arguments(fit), fit.belief, steps, shares, is_guess
+        fit.log_likelihood = _run(*arguments, rounds, tolerance)
+        return fit
 
     def _arguments(
         self, fit: Fit
@@ -104,39 +120,73 @@ def _run(
     params: Floats,
     counts: Floats,
     stats: Floats,
-    steps: Floats,
     belief: Floats,
+    steps: Floats,
+    shares: Floats,
+    is_guess: bool,
     rounds: int,
     tolerance: float,
-    guessed: Floats,
 ) -> float:
-    """As `BaumWelch.run`, in place; or, given `guessed` shares, only their statistics."""
-    if len(guessed):
-        components.prime(steps, guessed, spread, params)
-        components.accumulate(params, steps, guessed, stats)
-        return 0.0
-    n, k = len(steps), len(params)
-    shares, forward, moves = np.empty((k, n)), np.empty((n + 1, k)), np.empty((k + 2, k))
-    log_likelihood, weight = -math.inf, 0.0
+    """As `BaumWelch.run`, in place.
+
+    Where states overlap, EM crawls. So while its gains shrink slowly, each M-step is given shares
+    that lie further along their way, with Nesterov's momentum; a loss stops that at once.
+    """
+    k, n = shares.shape
+    forward, lines = np.empty((n + 1, padded(k))), np.zeros((n, padded(k)))
+    last_shares, last_counts = np.empty(shares.size), np.empty(counts.size)
+    log_likelihood, gain, weight, crawled = -math.inf, math.inf, 0.0, 0
     for t in range(n):
         weight += steps[t, STEP_WEIGHT]
+    forward[0].fill(0.0)
+    copy(belief, forward[0])
+    if is_guess:
+        _weigh_guess(steps, weight / n, _BLUR if components.is_nominal() else 0.0, shares, counts)
+        components.prime(steps, shares, spread, params)
     for done in range(rounds + 1):
-        if done:
+        if done or is_guess:
+            stats.fill(0.0)
+            components.accumulate(params, steps, shares, stats)
             _maximise(components, spread, pseudocount, chain, params, counts, stats)
-        for j in range(k):
-            forward[0, j] = belief[j]
-            for i in range(k + 2):
-                moves[i, j] = max(chain[i, j], LEAST_CHANCE)
         components.log_densities(params, steps, shares)
-        before, log_likelihood = log_likelihood, _exponentiate(shares, steps)
-        log_likelihood += _expect(steps, moves, forward, shares, counts)
-        stats.fill(0.0)
-        components.accumulate(params, steps, shares, stats)
-        if abs(log_likelihood - before) <= tolerance * weight:
+        reached = expect(steps, chain, shares, forward, lines, counts)
+        log_likelihood, gain, last_gain = reached, reached - log_likelihood, gain
+        if done == rounds or abs(gain) <= tolerance * weight:
             break
-    for j in range(k):
-        belief[j] = forward[n, j]
+        crawled = crawled + 1 if gain > max(0.3 * last_gain, 0.0) else 0
+        if crawled:
+            momentum = (crawled - 1) / (crawled + 1)
+            _overshoot(segment(shares, 0, shares.size), last_shares, momentum)
+            _overshoot(segment(counts, 0, counts.size), last_counts, momentum)
+    stats.fill(0.0)
+    components.accumulate(params, steps, shares, stats)
+    copy(forward[n, :k], belief)
     return log_likelihood
+
+
+@helper(simd=True)
+def _overshoot(values: Floats, last: Floats, momentum: float) -> None:
+    """Carry values on past their change from the `last`, but not below half of themselves."""
+    for i in range(len(values)):
+        value = values[i]
+        beyond = value + momentum * (value - last[i]) if momentum else value
+        values[i], last[i] = beyond if beyond > value / 2 else value / 2, value
+
+
+@helper(checked=False, inline=False)
+def _weigh_guess(steps: Floats, unit: float, blur: float, shares: Floats, counts: Floats) -> None:
+    """Count a guess's moves, and a few of every other kind; and weigh its shares."""
+    k, n = shares.shape
+    for i in range(k):
+        total = 0.0
+        for j in range(k):
+            counts[i, j] = dot(segment(shares, i * n, n - 1), segment(shares, j * n + 1, n - 1))
+            total += counts[i, j]
+        for j in range(k):
+            counts[i, j] = unit * (counts[i, j] + 0.1 * (total / k + 1))
+    for j in range(k):
+        for t in range(n):
+            shares[j, t] = steps[t, STEP_WEIGHT] * ((1 - blur) * shares[j, t] + blur / k)
 
 
 @helper(checked=False, inline=False)
@@ -169,114 +219,3 @@ def _absorb(components: Components, stats: Floats, others: Floats, factor: float
         components.scale(stats[j], factor)
         if len(others):
             components.merge(stats[j], others[j])
-
-
-@helper(simd=True)
-def _exponentiate(logs: Floats, steps: Floats) -> float:
-    """Turn log-densities [k, n] into shares of each step's largest; returns Σ weight · largest."""
-    (k, n), largest, total = logs.shape, scratch(256), 0.0
-    for start in range(0, n, len(largest)):
-        count = min(len(largest), n - start)
-        largest.fill(_IMPOSSIBLE)
-        for j in range(k):
-            line = segment(logs, j * n + start, count)
-            for t in range(count):
-                log = line[t] if line[t] > _IMPOSSIBLE else _IMPOSSIBLE
-                line[t], largest[t] = log, log if log > largest[t] else largest[t]
-        for j in range(k):
-            line = segment(logs, j * n + start, count)
-            for t in range(count):
-                line[t] = exp_of_negative(line[t] - largest[t])
-        for t in range(count):
-            total += steps[start + t, STEP_WEIGHT] * largest[t]
-    return total
-
-
-@helper(simd=True)
-def _expect(steps: Floats, moves: Floats, forward: Floats, shares: Floats, counts: Floats) -> float:
-    """Forward and backward: `shares` go from densities to posteriors, and `counts` are filled in.
-
-    A constant k lets the compiler unroll the loops over states, so the usual ones are spelt out.
-    """
-    k = len(shares)
-    if k == 2:
-        return _both_ways(2, steps, moves, forward, shares, counts)
-    if k == 3:
-        return _both_ways(3, steps, moves, forward, shares, counts)
-    if k == 4:
-        return _both_ways(4, steps, moves, forward, shares, counts)
-    return _both_ways(k, steps, moves, forward, shares, counts)
-
-
-@helper(checked=False)
-def _both_ways(
-    k: int, steps: Floats, moves: Floats, forward: Floats, shares: Floats, counts: Floats
-) -> float:
-    log_likelihood = _forward(k, steps, moves, forward, shares)
-    _backward(k, steps, moves, forward, shares, counts)
-    return log_likelihood
-
-
-@helper(checked=False)
-def _forward(k: int, steps: Floats, moves: Floats, forward: Floats, densities: Floats) -> float:
-    """`forward[t + 1]` is the filter after step t, normalised only when a logarithm is due."""
-    n, log_likelihood, flat = len(steps), 0.0, segment(moves, 0, moves.size)
-    for t in range(n):
-        before, after = segment(forward, t * k, k), segment(forward, (t + 1) * k, k)
-        link, weight, total = int(steps[t, LINK]), steps[t, STEP_WEIGHT], 0.0
-        for j in range(k):
-            arriving = 0.0
-            if link == CONTINUES:
-                for i in range(k):
-                    arriving += before[i] * flat[np.uint64(i * k + j)]
-            else:
-                arriving = flat[np.uint64((k - 1 + link) * k + j)]
-            after[j] = arriving * densities[j, t]
-            total += after[j]
-        last = t + 1 == n or steps[t + 1, LINK] != CONTINUES or steps[t + 1, STEP_WEIGHT] != weight
-        if last or total < _RESCALE_BELOW:
-            log_likelihood += weight * math.log(total)
-            for j in range(k):
-                after[j] /= total
-    return log_likelihood
-
-
-@helper(checked=False)
-def _backward(
-    k: int, steps: Floats, moves: Floats, forward: Floats, shares: Floats, counts: Floats
-) -> None:
-    """`future[j]` is in proportion to the density of the later steps, given state j now."""
-    future, onward, overall = scratch(k), scratch(k), segment(counts, (k + 1) * k, k)
-    future.fill(1.0)
-    counts.fill(0.0)
-    for back in range(len(steps)):
-        t = np.uint64(len(steps) - 1 - back)
-        before, after = segment(forward, int(t) * k, k), segment(forward, (int(t) + 1) * k, k)
-        link, weight, total = int(steps[t, LINK]), steps[t, STEP_WEIGHT], 0.0
-        for j in range(k):
-            onward[j] = shares[j, t] * future[j]
-            total += after[j] * future[j]
-        for j in range(k):
-            share = after[j] * future[j] * (1 / total)
-            shares[j, t] = weight * share if share > _NEGLIGIBLE else 0.0
-            overall[j] += shares[j, t]
-        if link != CONTINUES:
-            for j in range(k):
-                counts[k, j] += shares[j, t] if link == STARTS else 0.0
-                future[j] = 1.0
-            continue
-        total = 0.0
-        for i in range(k):
-            leaving, line = 0.0, segment(moves, i * k, k)
-            for j in range(k):
-                leaving += line[j] * onward[j]
-            future[i], total = leaving, total + before[i] * leaving
-        for i in range(k):
-            line, share = segment(counts, i * k, k), before[i] * (weight / total)
-            for j in range(k):
-                line[j] += share * onward[j]  # all but the move's own chance, which is below
-        for i in range(k if total < _RESCALE_BELOW**2 else 0):
-            future[i] *= 1 / _RESCALE_BELOW
-    for i in range(k):
-        for j in range(k):
-            counts[i, j] *= moves[i, j]

@@ -15,17 +15,29 @@ from streamfit.errors import MismatchError
 from streamfit.families.components import own_codes
 from streamfit.families.components.protocol import Components
 from streamfit.families.components.starts import joint_spread, spread_of
-from streamfit.families.components.steps import matching
+from streamfit.families.components.steps import log_densities, matching, rising
 from streamfit.families.hmm.baum_welch import OVERALL, BaumWelch, Fit
 from streamfit.families.hmm.search import Effort, Search
-from streamfit.families.hmm.steps import CONTINUES, EXTRA, LINK, STEP_WEIGHT, thinned, worth
+from streamfit.families.hmm.steps import (
+    CONTINUES,
+    EXTRA,
+    LINK,
+    SEGMENT,
+    STARTS,
+    STEP_WEIGHT,
+    probes,
+    rarity,
+    thinned,
+    worth,
+)
 
 FIRST_BLOCK, BLOCK = 16, 8192  # steps; blocks double from one to the other
 LOOKAHEAD = 2048  # steps that a frozen fit sees past those it counts, so that edges do not matter
 _CHECK_GROWTH = 4  # of the stream, from one batch fit to the next
 _ALARM = 0.5  # nats a record: a block that fits this much worse than usual brings a check forward
-_QUICK = Effort(starts=2, trial_rounds=4, final_rounds=6, tolerance=1e-4)
-_THOROUGH = Effort(starts=6, trial_rounds=5, final_rounds=60, tolerance=1e-5)
+_QUICK = Effort(starts=2, trial_rounds=3, final_rounds=6, tolerance=1e-4)
+_THOROUGH = Effort(starts=6, trial_rounds=6, final_rounds=60, tolerance=1e-5, moves=4)
+_READING = _THOROUGH._replace(is_wary=True)
 
 
 class Mode(IntEnum):
@@ -62,7 +74,7 @@ class Learner:
             return BLOCK + LOOKAHEAD
         latest = self.sample[-FIRST_BLOCK:, STEP_WEIGHT].sum() / FIRST_BLOCK
         remembered = round(min(self.weight / latest, BLOCK)) if latest > 0 else 0
-        return max(remembered, min(self.seen, 256), FIRST_BLOCK)
+        return max(remembered, min(3 * self.seen, 256), FIRST_BLOCK)
 
     def digest(self) -> None:
         """Work the pending steps in."""
@@ -87,7 +99,7 @@ class Learner:
         elif self.weight > 0:
             steps = np.concatenate([self.sample, self.pending])
             self._follow()
-            self._check(steps, _to_convergence(len(steps)) if self.is_whole else _THOROUGH)
+            self._check(steps, _to_convergence(len(steps)) if self.is_whole else _READING)
         elif self.mode is Mode.SEARCHING:
             self.fit = None
         self.sample = self.pending = self.pending[:0]
@@ -101,15 +113,16 @@ class Learner:
             other._recode(self.take_on(own_codes.shared_codes(other.labels)), self.labels)
         if not self.is_started:
             self.first_sequence = other.first_sequence
-        elif consecutive and self.sequence == other.first_sequence and other.is_whole:
-            (other.sample if other.seen else other.pending)[0, LINK] = CONTINUES
+        adjoins = consecutive and self.is_started and self.sequence == other.first_sequence
         if other.is_whole:
+            if adjoins:
+                (other.sample if other.seen else other.pending)[0, LINK] = CONTINUES
             self.pending = np.concatenate([self.pending, other.sample, other.pending])
             self.weight += other.weight
-            if len(self.pending) > max(self.memory, self.block):
+            if len(self.pending) >= max(min(self.memory, 3 * self.seen), self.block):
                 self.digest()
         else:
-            self._pool(other)
+            self._pool(other, adjoins)
         self.sequence = other.sequence
 
     def objective(self) -> float | None:
@@ -155,7 +168,7 @@ class Learner:
             return False
         em, fit = self._em(), self.fit
         latest = em.run(fit, block)
-        alarmed = _level(latest) < _level(fit) - _ALARM
+        alarmed = latest.level < fit.level - _ALARM
         em.absorb(fit, latest)
         if self.checked_at:  # given parameters wait for batch EM
             em.maximise(fit)
@@ -166,15 +179,17 @@ class Learner:
         self.spread = spread_of(steps, len(self.spread))
         self.checked_at, self.checked_weight = self.seen, self.weight
         em, running = self._em(steps), self.fit
-        effort = effort._replace(starts=0) if self.mode is Mode.GUIDED else effort
+        effort = effort._replace(starts=0, moves=0) if self.mode is Mode.GUIDED else effort
         best = Search(em, self.k, self._label_count(), self._rng(0)).best(steps, running, effort)
-        if running and self.mode is Mode.SEARCHING:
+        if running is None:
+            best = best.reordered(rising(self.components, best.params, steps))
+        elif self.mode is Mode.SEARCHING:
             best = best.reordered(self._matching(running, best, steps))
         if running and not self.is_whole:
             standing = em.run(running, steps)
             # A fit to a sample gains about half a nat for each parameter by chance alone.
             parameters = self.k * (self.k - 1 + self.components.free_parameters(best.params))
-            if _level(best) - _level(standing) < parameters / worth(steps):
+            if best.level - standing.level < parameters / worth(steps):
                 running.log_likelihood, running.belief = standing.log_likelihood, standing.belief
                 return
             if self.components.is_nominal():  # a label that the sample lacks must stay known
@@ -195,7 +210,7 @@ class Learner:
         em.absorb(self.fit, latest)
         self.seen, self.is_whole = self.seen + count, False
 
-    def _pool(self, other: "Learner") -> None:
+    def _pool(self, other: "Learner", adjoins: bool) -> None:
         """Add the statistics of another learner's states to those of the nearest ones here."""
         for learner in (self, other):
             if self.mode is Mode.FROZEN:
@@ -213,8 +228,18 @@ class Learner:
         else:
             theirs = other.fit.reordered(self._matching(self.fit, other.fit, steps))
             self._em().absorb(self.fit, theirs)
+            if adjoins:
+                self._link(self.fit, steps, len(self.sample))
             self._em().maximise(self.fit)
         self._keep(steps)
+
+    def _link(self, fit: Fit, steps: Floats, at: int) -> None:
+        """Count a step that was taken to start a sequence as continuing the one before it."""
+        if steps[at, LINK] == STARTS:  # else the sample has lost it
+            around = steps[max(at - SEGMENT, 0) : at + SEGMENT]
+            apart = self._em().run(fit, around).counts
+            steps[at, LINK] = CONTINUES
+            fit.counts = np.maximum(fit.counts + self._em().run(fit, around).counts - apart, 0.0)
 
     def _check_alike(self, other: "Learner") -> None:
         if Mode.FROZEN in (self.mode, other.mode) and not (
@@ -228,7 +253,11 @@ class Learner:
     def _keep(self, steps: Floats) -> None:
         """A sample needs only half of the room that a whole stream may take."""
         self.is_whole &= len(steps) <= self.memory
-        self.sample = steps if self.is_whole else thinned(steps, self.memory // 2, self._rng(1))
+        if not self.is_whole and self.fit and len(steps) > self.memory // 2:
+            logs = log_densities(self.components, self.fit.params, probes(steps))
+            boost = rarity(logs, self.fit.chain[OVERALL])
+            steps = thinned(steps, self.memory // 2, self._rng(1), boost)
+        self.sample = steps
 
     def _matching(self, fit: Fit, other: Fit, steps: Floats) -> np.ndarray:
         some = steps[:: 1 + len(steps) // 1024]
@@ -244,12 +273,11 @@ class Learner:
         return np.random.default_rng([self.seed, self.seen, purpose])
 
 
-def _level(fit: Fit) -> float:
-    """The log-likelihood for each unit of weight."""
-    return float(fit.log_likelihood / max(fit.counts[OVERALL].sum(), 1e-300))
-
-
 def _to_convergence(steps: int) -> Effort:
-    """The fewer the steps, the more starts and digits there is time for."""
-    starts = 16 if steps < 2048 else 12
-    return Effort(starts, 8, max(2_000_000 // steps, 300), 1e-6 * min(steps / 16_384, 1) ** 2)
+    """The fewer the steps, the more rounds and digits there is time for."""
+    return _READING._replace(
+        starts=12,
+        trial_rounds=8 if steps < 1024 else 4,
+        final_rounds=max(2_000_000 // steps, 300),
+        tolerance=1e-6 * min(steps / 4096, 1) ** 4,
+    )

@@ -10,6 +10,8 @@ a table of the row's own label codes [LABELS_SIZE]; pending steps alone hold the
 the fit's chain, counts, belief, the fields' spread, and the fit's stats
 """
 
+from itertools import accumulate, pairwise
+
 import numpy as np
 
 from streamfit.arrays import Floats
@@ -53,15 +55,16 @@ def unpack(row: Floats, learner: Learner) -> Learner:
     """Fill in a new learner from a copy of the row."""
     k, d = learner.k, learner.components.d
     row = row[: step_at(row, d, row[PENDING])].copy()
-    model, steps = np.split(row[HEADER:], [int(row[MODEL_SIZE])])
-    if len(model):
-        sizes = [(k + 3) * k, row[PARAMS_SIZE], row[LABELS_SIZE], (k + 2) * k, (k + 2) * k, k, d]
-        _, params, learner.labels, chain, counts, belief, learner.spread, stats = np.split(
-            model, np.cumsum(sizes, dtype=int)
+    steps = row[HEADER + int(row[MODEL_SIZE]) :].reshape(-1, d + EXTRA)
+    if row[MODEL_SIZE]:
+        sizes = [row[PARAMS_SIZE], row[LABELS_SIZE], (k + 2) * k, (k + 2) * k, k, d]
+        ends = [*accumulate(map(int, sizes), initial=HEADER + (k + 3) * k), len(row) - steps.size]
+        params, learner.labels, chain, counts, belief, learner.spread, stats = (
+            row[start:end] for start, end in pairwise(ends)
         )
         matrices = chain.reshape(-1, k), params.reshape(k, -1), counts.reshape(-1, k)
         learner.fit = Fit(*matrices, stats.reshape(k, -1), belief, row[LOG_LIKELIHOOD])
-    learner.sample, learner.pending = np.split(steps.reshape(-1, d + EXTRA), [int(row[SAMPLED])])
+    learner.sample, learner.pending = steps[: int(row[SAMPLED])], steps[int(row[SAMPLED]) :]
     if learner.components.is_nominal():
         learner.pending[:, :d] = learner.take_on(learner.pending[:, :d])
     learner.mode, learner.is_whole = Mode(int(row[MODE])), not row[IS_THINNED]
@@ -94,9 +97,7 @@ def pack(learner: Learner, spare: int = 0, is_settled: bool = False) -> Floats:
     header[SEEN], header[CHECKED_AT] = learner.seen, learner.checked_at
     header[CHECKED_WEIGHT] = learner.checked_weight
     free = np.zeros(spare * (d + EXTRA))
-    return np.concatenate(
-        [part.ravel() for part in (header, *model, learner.sample, pending, free)]
-    )
+    return np.concatenate([header, *model, learner.sample, pending, free], axis=None)
 
 
 def _cautious(fit: Fit) -> Floats:

@@ -1,5 +1,6 @@
-"""Batch EM from many starts, of which the worse half is dropped after each stage."""
+"""Batch EM: a race of many starts, some moves from the winner, then a polish."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,15 +9,17 @@ import numpy as np
 from streamfit.arrays import Floats
 from streamfit.compiled.jit import kernel
 from streamfit.families.components.starts import DRAWS, clusters
+from streamfit.families.components.steps import log_densities
 from streamfit.families.hmm.baum_welch import BaumWelch, Fit
-from streamfit.families.hmm.steps import STEP_WEIGHT, thinned
+from streamfit.families.hmm.moves import moves
+from streamfit.families.hmm.steps import thinned
 
-_TRIAL_STEPS = 4096  # on which starts compete
-_WINDOWS = (1, 9, 1, 3, 1, 25)  # of the moving averages that starts cluster, in turn
+_TRIAL_STEPS = 512  # for each of 4 to 8 states, on which starts compete
+_WINDOWS = (1, 9, 3, 25, 5, 1)  # of the moving averages that starts cluster, in turn
 _EMBEDDING = 8  # numbers that stand for a label, in the starts
-_BLUR = 0.2  # of a label's weight, shared by all states, so that none starts impossible
-
-_clusters = kernel(allocates=True, checked=False)(clusters)
+_AGREEING = 3  # of the first four starts; if so many reach the best optimum, no more are tried
+_SAME, _MOVE_MARGIN = 1e-4, 1e-3  # nats a record: within one optimum; what a move must gain
+_MOVE_ROUNDS = 2
 
 
 class Effort(NamedTuple):
@@ -24,6 +27,8 @@ class Effort(NamedTuple):
     trial_rounds: int  # in the first stage; each later one has twice as many
     final_rounds: int
     tolerance: float  # in nats a record
+    moves: int = 0  # at most
+    is_wary: bool = False  # whether to go on searching when the first starts agree
 
 
 @dataclass(frozen=True)
@@ -37,45 +42,77 @@ class Search:
         """The best fit to the steps, from fresh starts and from the incumbent."""
         if self.em.components.is_nominal():  # labels give rougher starts, and longer plateaus
             effort = effort._replace(starts=2 * effort.starts, trial_rounds=2 * effort.trial_rounds)
-        trial, rounds = thinned(steps, _TRIAL_STEPS, self.rng), effort.trial_rounds
-        fits = [self._start(trial, number) for number in range(effort.starts)]
-        while fits:
-            fits = self._ranked([self.em.run(fit, trial, rounds, effort.tolerance) for fit in fits])
-            if len(fits) <= 2:
+        trial = thinned(steps, _TRIAL_STEPS * min(max(self.k, 4), 8), self.rng)
+        fits = self._starts(trial, effort)
+        best = self._winner(steps, trial, fits, incumbent, effort)
+        best = self.em.run(best, steps, effort.final_rounds, effort.tolerance)
+        for _ in range(0 if self._agree(fits, effort) else effort.moves):
+            moved = self._moved(steps, best, effort)
+            if moved is None or moved.level < best.level + _MOVE_MARGIN:
                 break
+            best = self.em.run(moved, steps, effort.final_rounds, effort.tolerance)
+        return best
+
+    def _starts(self, steps: Floats, effort: Effort) -> list[Fit]:
+        fits: list[Fit] = []
+        while len(fits) < effort.starts and not self._agree(fits, effort):
+            guess = self._guess(steps, len(fits))
+            fits.append(self.em.from_guess(guess, steps, self.labels, effort.trial_rounds, _SAME))
+        return fits
+
+    def _agree(self, fits: list[Fit], effort: Effort) -> bool:
+        """Whether the first starts, which are of different kinds, leave no doubt."""
+        if self.k == 1:
+            return len(fits) > 0
+        if effort.is_wary or self.em.components.is_nominal():  # labels all stall on one plateau
+            return False
+        levels = sorted((fit.level for fit in fits[: _AGREEING + 1]), reverse=True)
+        return len(levels) >= _AGREEING and levels[0] - levels[_AGREEING - 1] < _MOVE_MARGIN
+
+    def _winner(
+        self, steps: Floats, trial: Floats, fits: list[Fit], incumbent: Fit | None, effort: Effort
+    ) -> Fit:
+        """Half of the starts are dropped after each stage, and the best meets the incumbent."""
+        rounds, tolerance = effort.trial_rounds, _SAME / 4
+        while len(fits := _ranked(fits)) > 2:
             fits, rounds = fits[: (len(fits) + 1) // 2], 2 * rounds
-        finalists = fits[:1] if incumbent is None else [incumbent, *fits[:1]]
-        if len(finalists) > 1:
-            rounds = effort.trial_rounds if trial is not steps else rounds
-            finalists = [self.em.run(fit, steps, rounds, effort.tolerance) for fit in finalists]
-        return self.em.run(self._ranked(finalists)[0], steps, effort.final_rounds, effort.tolerance)
+            fits = [self.em.run(fit, trial, rounds, tolerance) for fit in fits]
+        if not (incumbent and fits):
+            return incumbent or fits[0]
+        standing = self.em.run(incumbent, trial, rounds, tolerance)
+        if fits[0].level < standing.level + _SAME:
+            return standing if trial is steps else incumbent
+        if trial is steps:
+            return fits[0]
+        finalists = incumbent, fits[0]
+        return _ranked([self.em.run(fit, steps, effort.trial_rounds, _SAME) for fit in finalists])[
+            0
+        ]
 
-    def _ranked(self, fits: list[Fit]) -> list[Fit]:
-        return sorted(fits, key=lambda fit: -fit.log_likelihood)
+    def _moved(self, steps: Floats, fit: Fit, effort: Effort) -> Fit | None:
+        """The best of the fits that are one move away."""
+        em, states = self.em, np.arange(self.k)[:, None]
+        logs = log_densities(em.components, fit.params, steps)
+        paths = moves(em.posterior(fit, steps), logs, self._points(steps, by_company=False))
+        guesses = (1.0 * (path == states) for path in paths)
+        fits = [em.from_guess(guess, steps, self.labels, _MOVE_ROUNDS, _SAME) for guess in guesses]
+        return em.run(_ranked(fits)[0], steps, 2 * effort.trial_rounds, _SAME) if fits else None
 
-    def _start(self, steps: Floats, number: int) -> Fit:
+    def _guess(self, steps: Floats, number: int) -> Floats:
         """States from k-means. Moving averages part states that overlap but persist."""
-        k, weights, nominal = self.k, steps[:, STEP_WEIGHT].copy(), self.em.components.is_nominal()
-        window = _WINDOWS[number % len(_WINDOWS)]
-        if nominal:
-            points, spread = self._embedded(steps, window == 1), np.ones(_EMBEDDING)
-        else:
-            points, spread = steps[:, : len(self.em.spread)], self.em.spread
-        points = _moving_average(points, min(window, 1 + len(steps) // (2 * k)))
-        shares = _clusters(points, np.ones(len(steps)), spread, False, self.rng.random((k, DRAWS)))
-        if number == 0 and not nominal:  # with no incumbent to follow, states come in rising order
-            middles = shares @ np.nan_to_num(points[:, 0]) / np.maximum(shares.sum(axis=1), 1)
-            shares = shares[np.argsort(middles)]
-        moves = shares[:, :-1] @ shares[:, 1:].T
-        counts = np.vstack([moves + 0.1 * (moves.mean(axis=1, keepdims=True) + 1), np.ones((2, k))])
-        if nominal:
-            shares = (1 - _BLUR) * shares + _BLUR / k
-        return self.em.from_shares(steps, shares * weights, counts * weights.mean(), self.labels)
+        window, nominal = _WINDOWS[number % len(_WINDOWS)], self.em.components.is_nominal()
+        points = self._points(steps, by_company=window == 1)
+        spread = np.ones(_EMBEDDING) if nominal else self.em.spread
+        reach = min(window // 2, len(steps) // (4 * self.k))
+        return _clustered(points, reach, spread, self.rng.random((self.k, DRAWS)))
 
-    def _embedded(self, steps: Floats, by_company: bool) -> Floats:
-        """A random point for each label; or the mean of those that come before and after it."""
+    def _points(self, steps: Floats, by_company: bool) -> Floats:
+        """The fields. A label is a random point, or the mean of those before and after it."""
+        fields = steps[:, : len(self.em.spread)]
+        if not self.em.components.is_nominal():
+            return fields.copy()
         points = np.zeros((len(steps), _EMBEDDING))
-        for field in steps[:, : len(self.em.spread)].T:
+        for field in fields.T:
             codes = np.unique(field, return_inverse=True)[1]
             own = self.rng.normal(size=(codes.max() + 1, _EMBEDDING))[codes]
             if by_company:
@@ -86,6 +123,28 @@ class Search:
         return points
 
 
-def _moving_average(points: Floats, window: int) -> Floats:
-    padded = np.concatenate([points[[0] * (window // 2)], points, points[[-1] * (window // 2)]])
-    return np.ascontiguousarray(sum(padded[at:][: len(points)] for at in range(window)) / window)
+def _ranked(fits: list[Fit]) -> list[Fit]:
+    """Best first, and of those at one optimum only the best."""
+    ranked: list[Fit] = []
+    for fit in sorted(fits, key=lambda fit: -fit.log_likelihood):
+        if not ranked or fit.level < ranked[-1].level - _SAME:
+            ranked.append(fit)
+    return ranked
+
+
+@kernel(allocates=True, checked=False)
+def _clustered(points: Floats, reach: int, spread: Floats, draws: Floats) -> Floats:
+    """Clusters [k, n] of the means of the values present within `reach` of each point."""
+    n, d = points.shape
+    means = np.empty((n, d))
+    for i in range(d):
+        for t in range(n):
+            total = count = 0.0
+            for near in range(max(t - reach, 0), min(t + reach + 1, n)):
+                value = points[np.uint64(near), i]
+                total, count = (
+                    total + (0.0 if math.isnan(value) else value),
+                    count + (not math.isnan(value)),
+                )
+            means[t, i] = total / count
+    return clusters(means, np.ones(n), spread, False, draws)

@@ -10,28 +10,51 @@ from streamfit.arrays import Floats
 STEP_WEIGHT, LINK, EXTRA = -2, -1, 2
 CONTINUES, STARTS, RESUMES = 0, 1, 2  # a step RESUMES a sequence whose earlier steps are not here
 SEGMENT = 64  # steps, which a sample keeps or drops together
+_PROBES, _MOST_BOOST = 4, 1000.0
 
 
-def thinned(steps: Floats, size: int, rng: np.random.Generator) -> Floats:
+def thinned(
+    steps: Floats, size: int, rng: np.random.Generator, boost: Floats | float = 1
+) -> Floats:
     """About `size` of the steps, in order, reweighted to give the same totals on average.
 
-    A segment is kept with a chance in proportion to its weight, so a sample ages under decay and
-    two samples merge by thinning their union. One random offset picks evenly along the stream. The
-    last segment always stays, since the stream will continue from it.
+    A segment is kept with a chance in proportion to its weight times its `boost`, so a sample ages
+    under decay and two samples merge by thinning their union. One random offset picks evenly along
+    the stream. The first and last segments always stay, since other steps may come to adjoin them.
     """
     if len(steps) <= size:
         return steps
-    weights = np.add.reduceat(steps[:, STEP_WEIGHT], np.arange(0, len(steps), SEGMENT))
-    chances = np.append(_chances(weights[:-1], size // SEGMENT - 1), 1.0)
+    weights = boost * np.add.reduceat(steps[:, STEP_WEIGHT], np.arange(0, len(steps), SEGMENT))
+    chances = np.concatenate([[1.0], _chances(weights[1:-1], size // SEGMENT - 2), [1.0]])
     rungs = np.floor(np.cumsum(np.append(rng.random(), chances)))
     kept = np.flatnonzero((np.diff(rungs) > 0) | (chances == 1))
     whole = (len(weights) - 1) * SEGMENT
     segments = steps[:whole].reshape(-1, SEGMENT, steps.shape[1])[kept[:-1]]
     segments[:, :, STEP_WEIGHT] /= chances[kept[:-1], None]
     sample = np.concatenate([segments.reshape(-1, steps.shape[1]), steps[whole:]])
-    cuts = np.flatnonzero(np.diff(kept, prepend=-1) > 1) * SEGMENT
+    cuts = (1 + np.flatnonzero(kept[1:] > kept[:-1] + 1)) * SEGMENT
     sample[cuts[sample[cuts, LINK] == CONTINUES], LINK] = RESUMES
     return sample
+
+
+def probes(steps: Floats) -> Floats:
+    """A few steps from each segment."""
+    return steps[:: SEGMENT // _PROBES]
+
+
+def rarity(log_densities: Floats, weights: Floats) -> Floats:
+    """A boost for each segment, from its `probes` [k, .] under states that have these weights.
+
+    It is large where the states are rare or fit badly. A sample without such segments would lose a
+    short regime, or never find it.
+    """
+    logs = np.maximum(log_densities, -1e30)
+    densities = np.exp(logs - (most := logs.max(axis=0)))
+    usual = np.maximum(weights @ densities, 1e-12)
+    surprises = -most - np.log(usual)
+    boosts = densities.mean(axis=0) / usual + np.maximum(surprises - np.median(surprises) - 3, 0)
+    totals = np.add.reduceat(np.minimum(boosts, _MOST_BOOST), np.arange(0, len(boosts), _PROBES))
+    return 1 + totals / _PROBES
 
 
 def worth(steps: Floats) -> float:
