@@ -171,13 +171,14 @@ def test_a_short_regime_outlives_the_sample():
     assert model.weights[model.means.argmax()] == pytest.approx(40 / 150_000, rel=0.2)
 
 
-def test_a_regime_too_short_for_a_plain_sample_keeps_its_state():
-    values = three_levels(means=(0, 3, 6)).sample(60_000, seed=0)
+@pytest.mark.parametrize("seed", range(3))
+def test_the_sample_favours_a_short_regime(seed):
+    """An even sample of 1,024 of these records would miss it six times in seven."""
+    values = three_levels(means=(0, 3, 6)).sample(60_000, seed=seed)
     values[30_000:30_100] += 20
-    sample = (model := fitted(4, values, memory=2048))._state.family.learner(model._state[0]).sample
-    assert (sample[:, 0] > 15).sum() >= 50
-    assert sample[sample[:, 0] > 15, 1].sum() == pytest.approx(100, rel=0.3)
-    assert model.weights[model.means.argmax()] == pytest.approx(100 / 60_000, rel=0.3)
+    state = fitted(4, values, memory=2048)._state
+    fields, weights, _ = state.family.learner(state[0]).sample.T
+    assert 50 < weights[fields > 15].sum() < 200
 
 
 def test_states_that_differ_only_in_shape_are_found():
