@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 import loky
 
+from streamfit_adapters import startup
+
 _THREAD_LIMITS = "POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 _IDLE_SECONDS = 30
 
@@ -36,7 +38,7 @@ def take(size: int) -> Pool:
     threads = str(max(loky.cpu_count() // (size + 1), 1))
     limits = {name: os.environ.get(name, threads) for name in _THREAD_LIMITS}
     executor = loky.ProcessPoolExecutor(
-        size, timeout=_IDLE_SECONDS, initializer=_prepare, initargs=(os.getpid(),), env=limits
+        size, timeout=_IDLE_SECONDS, initializer=_prepare, initargs=(os.getpid(), startup.may_use_pandas()), env=limits
     )
     executor.submit(int)  # processes start with the first task
     return Pool(executor, made_with)
@@ -56,7 +58,7 @@ def start_early(workers: int) -> None:
         give_back(take(workers - 1))
 
 
-def _prepare(parent: int) -> None:
+def _prepare(parent: int, needs_pandas: bool) -> None:
     """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
 
     def watch() -> None:
@@ -67,4 +69,5 @@ def _prepare(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()
+    startup.hasten(needs_pandas)
     import_module("streamfit.run.steps")

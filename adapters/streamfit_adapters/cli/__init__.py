@@ -13,6 +13,7 @@ import streamfit
 from streamfit.errors import StreamfitError, UsageError
 from streamfit.text import printable, without_secrets
 from streamfit_adapters.cli import fit, history, score, snapshots
+from streamfit_adapters.startup import hasten
 
 app = typer.Typer(
     add_completion=False,
@@ -49,6 +50,7 @@ def _streamfit(
 
 
 def main() -> NoReturn:
+    hasten(needs_pandas=any(word.startswith("--cluster") for word in sys.argv))
     status = run(sys.argv[1:])
     try:
         sys.stdout.flush()
