@@ -259,6 +259,8 @@ class State(Heap):
             self[slot] = self.family.merged(mine, row, consecutive) if mine.any() else row
 
     def _merge_rows(self, slots: Codes, others: Rows, consecutive: bool) -> None:
+        if not len(slots):  # which spares a first run a kernel
+            return
         family, slots = self.family.packed, frozen(slots)
         position, room = loops.merge(family, self.rows, slots, others, consecutive, 0)
         while room != DONE:

@@ -54,7 +54,11 @@ def as_column(values: Any) -> pa.Array:
         if hasattr(values, "__arrow_c_stream__"):
             return as_column(pa.chunked_array(values))
         return as_column(pa.array(values))
-    listed = values if isinstance(values, list) else list(values)
+    is_array = isinstance(values, np.ndarray)
+    listed = values if isinstance(values, list) else values.tolist() if is_array else list(values)
+    if listed and type(listed[0]) is str:  # Arrow refuses any other type, faster than a search
+        with suppress(pa.ArrowException, TypeError, ValueError):
+            return whole(pa.array(listed, pa.string_view()))
     if len(set(map(type, listed)) - {type(None)}) == 1:
         with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
             return as_column(pa.array(listed))
@@ -71,7 +75,7 @@ def as_columns(values: Any, fields: Sequence[str] | None = None) -> Columns:
         return Columns([as_column(column) for column in np.asarray(values).T], None)
     if is_scalar(values) or hasattr(values, "dtype") or hasattr(values, "type"):
         return Columns([as_column(values)], None)
-    rows = list(values)
+    rows = values if isinstance(values, list) else list(values)
     if rows and _names_its_fields(rows[0], fields):
         rows = [row.to_dict() if hasattr(row, "to_dict") else row._asdict() for row in rows]
     if rows and isinstance(rows[0], Mapping):
