@@ -9,11 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
 
 import streamfit as sf
 from benchmarks.harness import Row, timed
 
 KEYS = 10_000
+FIELDS = ["sensor", "value"]
 
 
 @contextmanager
@@ -52,6 +54,11 @@ def duckdb_fit(path):
         return connection.sql(query.format(f"'{path}'")).fetchall()
 
 
+def arrow_decoding(path):
+    file = pq.ParquetFile(path, read_dictionary=["sensor"])
+    return sum(map(len, file.iter_batches(2**17, columns=FIELDS)))
+
+
 def river_fit(path, records):
     from river.stats import Var
 
@@ -84,6 +91,8 @@ def measure_csv(records=10_000_000):
         theirs, rows = timed(lambda: river_fit(path, records), records, repeats=1, warm=False)
         check(fit, rows)
         yield Row("CSV, whole run", ours, "csv module and river", theirs, 30)
+        theirs, _ = timed(lambda: pl.read_csv(path, columns=FIELDS), records)
+        yield Row("CSV, whole run", ours, "polars, parsing alone", theirs)
 
 
 def measure_parquet(records=10_000_000):
@@ -92,6 +101,8 @@ def measure_parquet(records=10_000_000):
         theirs, frame = timed(lambda: polars_fit(pl.scan_parquet(path)), records)
         check(fit, frame.rows())
         yield Row("Parquet, whole run", ours, "polars", theirs, 1.5)
+        theirs, _ = timed(lambda: arrow_decoding(path), records)
+        yield Row("Parquet, whole run", ours, "Arrow, decoding alone", theirs)
 
 
 def measure_json_lines(records=3_000_000):
@@ -103,4 +114,4 @@ def measure_json_lines(records=3_000_000):
         yield Row("JSON Lines, whole run", ours, "polars, parsing alone", theirs, 0.8)
         theirs, rows = timed(lambda: duckdb_fit(path), records, repeats=1)
         check(fit, rows)
-        yield Row("JSON Lines, whole run", ours, "DuckDB", theirs)
+        yield Row("JSON Lines, whole run", ours, "DuckDB", theirs, 1)

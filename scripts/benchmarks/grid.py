@@ -3,7 +3,8 @@
 import io
 import tempfile
 from contextlib import redirect_stdout
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import polars as pl
 
 import streamfit as sf
 from benchmarks.harness import Row, timed
+from benchmarks.kafka import broker, send
 from streamfit.run.scores import ScoreSink
 from streamfit.spec import parse_spec
 from streamfit_adapters.cli import run
@@ -31,6 +33,7 @@ SPECS = [
 ]
 SMALL, LARGE = 1000, 200_000
 KEYS = 100
+RANKED = 15
 
 
 class Discarded(ScoreSink):
@@ -55,7 +58,7 @@ def feed(count, keys=KEYS, seed=1):
     ).with_columns(key="sensor-" + pl.col("key").cast(pl.String))
 
 
-def interfaces(spec, frame, path):
+def interfaces(spec, frame, path, topic):
     """For each interface, a function that learns the whole frame and reads the result once."""
     blank = parse_spec(spec).build()
     fields, head = frame.select(blank.fields), frame.select(blank.fields)[: LARGE // 10]
@@ -84,21 +87,33 @@ def interfaces(spec, frame, path):
         "count window": (lambda: learned(sf.Window(blank, 1000), array), count),
         "scored": (lambda: sf.fit(frame, spec, scores=Discarded(), threshold=1e-3), count),
         "CSV file": (lambda: sf.fit(path, spec), count),
+        "Kafka": (lambda: sf.fit(topic, spec, until_end=True), count),
     }
 
 
-def measure_families():
-    with tempfile.TemporaryDirectory() as folder:
-        for spec in SPECS:
-            for size in (SMALL, LARGE):
-                frame, path = feed(size), Path(folder, "feed.csv")
-                frame.write_csv(path)
-                costs = {
-                    name: timed(*work, repeats=1)[0]
-                    for name, work in interfaces(spec, frame, path).items()
-                }
+@cache
+def family_cells():
+    """A row for each size, family and interface, beside the family's best at that size."""
+    cells = {SMALL: [], LARGE: []}
+    with tempfile.TemporaryDirectory() as folder, broker() as address:
+        for size, rows in cells.items():
+            frame, path = feed(size), Path(folder, "feed.csv")
+            frame.write_csv(path)
+            lines = frame.write_ndjson().splitlines()
+            send(address, f"feed-{size}", zip(frame["key"], lines, strict=True))
+            for spec in SPECS:
+                ways = interfaces(spec, frame, path, f"kafka://{address}/feed-{size}")
+                costs = {name: timed(*work, repeats=1)[0] for name, work in ways.items()}
+                # A count window need not learn from most of the records.
+                best = min(costs.keys() - {"count window"}, key=costs.get)
                 for name, cost in costs.items():
-                    yield Row(f"`{spec}`, {size:,}: {name}", cost, "our best", min(costs.values()))
+                    rows.append(Row(f"`{spec}`, {size:,}: {name}", cost, best, costs[best]))
+    return cells
+
+
+def measure_families():
+    for rows in family_cells().values():
+        yield from rows
 
 
 def measure_snapshots():
@@ -128,6 +143,7 @@ def measure_shapes():
     frame, x = feed(count, 10_000).select("key", "flag", "x"), pl.col("x")
     share = pl.lit(pl.Series(rng.random(count)))
     wide = pl.DataFrame(rng.normal(size=(count // 100, 200)).round(3))
+    clock = pl.from_epoch(1_800_000_000 + 3 * pl.int_range(count))
     shapes = {
         "10,000 text keys": (frame, ["key"]),
         "10 keys": (frame.with_columns(key=rng.integers(10, size=count)), ["key"]),
@@ -139,6 +155,9 @@ def measure_shapes():
             frame.with_columns(x=pl.when(share > 0.01).then(x).otherwise(pl.lit("?!"))),
             ["key"],
         ),
+        "17-digit numbers": (frame.with_columns(x=rng.normal(size=count)), ["key"]),
+        "ISO times": (frame.with_columns(t=clock.dt.strftime("%FT%TZ")), ["key"]),
+        "US times": (frame.with_columns(t=clock.dt.strftime("%m/%d/%Y %-I:%M:%S %p")), ["key"]),
         "200 columns, for each value": (wide, []),
     }
     with tempfile.TemporaryDirectory() as folder:
@@ -147,7 +166,8 @@ def measure_shapes():
             for name, (shaped, by) in shapes.items():
                 getattr(shaped, f"write_{suffix}")(path)
                 models, values = (["gaussian(x)"], count) if by else ([], wide.height * wide.width)
-                cost, _ = timed(partial(sf.fit, path, models, by=by), values, 1, warm=best is None)
+                fit = partial(sf.fit, path, models, by=by, time="t" if "t" in shaped else None)
+                cost, _ = timed(fit, values, repeats=2)
                 best = best or cost
                 yield Row(f"{suffix}: {name}", cost, "10,000 text keys", best)
 
@@ -167,3 +187,10 @@ def measure_dimensions():
         )
         np.testing.assert_allclose(cov, peer, atol=1e-12)
         yield Row(f"covariance, d={d}", cost, "`numpy.cov`", theirs)
+
+
+def measure_ranking():
+    """The large cells that are furthest from their family's best path, the furthest first."""
+    rows = sorted(family_cells()[LARGE], key=lambda row: row.theirs / row.ours)
+    for rank, row in enumerate(rows[:RANKED], start=1):
+        yield replace(row, work=f"slowest {rank}: {row.work}")

@@ -16,7 +16,6 @@ from pathlib import Path
 import confluent_kafka
 import numpy as np
 import orjson
-from quixstreams import Application
 from river import stats
 
 import streamfit as sf
@@ -39,17 +38,21 @@ def broker():
             subprocess.run([*script, "stop", "--dir", folder], check=True)
 
 
-def fill(address, topic, records, **settings):
-    """Four partitions, in batches of 16 KiB as the Java producer makes them."""
-    roomy = {"queue.buffering.max.messages": records, "batch.size": 16384, "log_level": 3}
-    producer = confluent_kafka.Producer({"bootstrap.servers": address, **roomy, **settings})
-    rng = np.random.default_rng(0)
-    readings = zip(rng.integers(KEYS, size=records), rng.normal(20, 2, records), strict=True)
-    for second, (number, value) in enumerate(readings, start=1_700_000_000):
-        sensor = b"sensor-%04d" % number
-        text = b'{"sensor":"%s","time":%d,"value":%.3f}' % (sensor, second, value)
-        producer.produce(topic, text, sensor)
+def send(address, topic, messages):
+    """Pairs of a key and a value, to four partitions, in batches of 16 KiB as Java makes them."""
+    roomy = {"queue.buffering.max.messages": RECORDS, "batch.size": 16384, "log_level": 3}
+    producer = confluent_kafka.Producer({"bootstrap.servers": address, **roomy})
+    for key, value in messages:
+        producer.produce(topic, value, key)
     producer.flush()
+
+
+def readings(count):
+    rng = np.random.default_rng(0)
+    drawn = zip(rng.integers(KEYS, size=count), rng.normal(20, 2, count), strict=True)
+    for second, (number, value) in enumerate(drawn, start=1_700_000_000):
+        sensor = b"sensor-%04d" % number
+        yield sensor, b'{"sensor":"%s","time":%d,"value":%.3f}' % (sensor, second, value)
 
 
 def with_streamfit(address, topic):
@@ -77,6 +80,8 @@ def with_a_loop(address, topic, records, loads):
 
 def with_quix(address, topic, records):
     """Its state is checkpointed to a local disk like ours, with no changelog topic."""
+    from quixstreams import Application
+
     latest = {}
 
     def welford(record, state):
@@ -114,7 +119,7 @@ def compared(work, address, topic, records, peers):
 def measure_kafka():
     with broker() as address:
         feed = address, "readings", RECORDS
-        fill(*feed)
+        send(address, "readings", readings(RECORDS))
         peers = [
             ("Quix Streams", 10, 1, lambda: with_quix(*feed)),
             ("confluent-kafka, json, river", 4, 2, lambda: with_a_loop(*feed, json.loads)),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.harness import Row
 
-LIBRARIES = "import numba, numpy, polars, pyarrow.parquet, pyarrow.compute, rich.table, typer"
+LIBRARIES = "import msgspec, numba, numpy, pyarrow.parquet, pyarrow.compute, rich.table, typer"
 
 
 def seconds(*arguments, repeats=3, **variables):
