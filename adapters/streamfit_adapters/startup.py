@@ -22,8 +22,8 @@ def hasten(needs_pandas: bool) -> None:
     gc.set_threshold(_OBJECTS_A_COLLECTION)
     atexit.register(gc.freeze)  # or it searches them once more, only to throw them away
     if not needs_pandas:
-        sys.meta_path.insert(0, _NO_PANDAS)  # type: ignore[arg-type]
+        sys.meta_path.insert(0, _NO_PANDAS)
 
 
 def may_use_pandas() -> bool:
-    return all(finder is not _NO_PANDAS for finder in sys.meta_path)  # type: ignore[comparison-overlap]
+    return all(finder is not _NO_PANDAS for finder in sys.meta_path)

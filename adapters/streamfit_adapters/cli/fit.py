@@ -1,15 +1,14 @@
 """`streamfit fit`."""
 
 import logging
-from collections.abc import Iterable
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from streamfit.errors import UsageError
 from streamfit_adapters.cli import options as shared
-from streamfit_adapters.cli.options import Text, Texts, option
+from streamfit_adapters.cli.options import Text, Texts, given, option
+from streamfit_adapters.cli.outputs import refuse_overwriting
+from streamfit_adapters.cli.source_options import KAFKA, reads_sources
 
 log = logging.getLogger("streamfit")
 
@@ -17,6 +16,7 @@ _MODELS, _TIME, _STATE = "Models and fields", "Time", "State and output"
 _SHARDS = "Shards and exact EM"
 
 
+@reads_sources
 def fit(
     context: typer.Context,
     sources: shared.Sources,
@@ -67,7 +67,7 @@ def fit(
     ] = None,
     checkpoint_seconds: Annotated[
         float | None,
-        option("The least time between checkpoints; 5 by default.", value="S", group=_STATE),
+        option("How often to checkpoint; 5 seconds by default.", value="S", group=_STATE),
     ] = None,
     output: Annotated[
         Text, option("Also write a snapshot.", "--output", "-o", value="SNAPSHOT", group=_STATE)
@@ -101,22 +101,13 @@ def fit(
         int, option("Read the files again for rounds of exact EM.", value="N", group=_SHARDS)
     ] = 0,
     as_json: shared.AsJson = False,
-    follow: shared.Follow = False,
-    format: shared.Format = None,
-    delimiter: shared.Delimiter = None,
-    decimal: shared.Decimal = None,
-    day_first: shared.DayFirst = None,
-    time_format: shared.TimeFormat = None,
-    encoding: shared.Encoding = None,
-    sheet: shared.Sheet = None,
-    skip_lines: shared.SkipLines = None,
-    header: shared.Header = None,
-    until_end: shared.UntilEnd = False,
-    group: shared.Group = None,
-    kafka_config: shared.KafkaConfig = None,
-    accept_gaps: shared.AcceptGaps = False,
-    avro_schema: shared.AvroSchema = None,
-    schema_registry: shared.SchemaRegistry = None,
+    group: Annotated[
+        Text, option("Workers of one group split the partitions.", value="NAME", group=KAFKA)
+    ] = None,
+    accept_gaps: Annotated[
+        bool, option("Go on when messages were deleted unread.", "--accept-gaps", group=KAFKA)
+    ] = False,
+    **_: Any,
 ) -> None:
     """Learn models from files or Kafka, each record once."""
     if workers:
@@ -134,7 +125,7 @@ def fit(
     if publish:
         from streamfit_adapters.kafka import Publisher
 
-        observers.append(Publisher(publish, kafka_config))
+        observers.append(Publisher(publish, context.params["kafka_config"]))
     if metrics_port is not None:
         from streamfit_adapters.metrics import Metrics
 
@@ -152,31 +143,3 @@ def fit(
         log.info(
             "%s record(s) came after their period closed, and are only in the totals", f"{late:,}"
         )
-
-
-def given(context: typer.Context, but: tuple[str, ...]) -> dict[str, Any]:
-    """The options that were typed. They have the names of the Python call's arguments."""
-    return {
-        name: value
-        for name, value in context.params.items()
-        if name not in but and getattr(context.get_parameter_source(name), "name", "") != "DEFAULT"
-    }
-
-
-def refuse_overwriting(inputs: Iterable[str | None], output: str | None) -> None:
-    if output and output != "-":
-        from streamfit_adapters.files.locations import would_match
-
-        if any(would_match(name, output) for name in inputs if name):
-            raise UsageError(f"{output} is also an input or another output; write somewhere else")
-
-
-def refuse_replacing(stored: str, output: str | None) -> None:
-    """An output may go inside a state folder, but not over a snapshot that is being read."""
-    if (
-        output
-        and Path(output).is_file()
-        and Path(stored).exists()
-        and Path(output).samefile(stored)
-    ):
-        raise UsageError(f"{output} is the input, and would be overwritten")

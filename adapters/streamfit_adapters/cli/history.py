@@ -72,7 +72,7 @@ def report(
     key: Key = None,
 ) -> None:
     """Write one self-contained HTML page: the models, their history, what moved, the rejects."""
-    from streamfit_adapters.cli.fit import refuse_replacing
+    from streamfit_adapters.cli.outputs import refuse_replacing
     from streamfit_adapters.report import report
 
     refuse_replacing(stored, output)

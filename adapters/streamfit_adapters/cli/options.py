@@ -30,43 +30,11 @@ Threshold = Annotated[
     float | None, option("Keep only the scores whose tail probability is this or less.", value="P")
 ]
 
-# How files are read. Each is a field of FileOptions, and is worked out from the file if not given.
-FILES = "Files"
-Follow = Annotated[
-    bool, option("Keep reading files as they grow, and new ones.", "--follow", group=FILES)
-]
-Format = Annotated[
-    Text, option("csv, tsv, jsonl, json, parquet or xlsx.", value="NAME", group=FILES)
-]
-Delimiter = Annotated[Text, option("A character, tab or space.", value="CHAR", group=FILES)]
-Decimal = Annotated[Text, option("The decimal mark: . or ,", value="CHAR", group=FILES)]
-DayFirst = Annotated[
-    bool | None, option("How to read 01/02/2026.", "--day-first/--month-first", group=FILES)
-]
-TimeFormat = Annotated[Text, option("Such as '%d.%m.%Y %H:%M'.", value="FORMAT", group=FILES)]
-Encoding = Annotated[Text, option("Such as cp1252; by default, UTF-8.", value="NAME", group=FILES)]
-Sheet = Annotated[Text, option("The sheet of a workbook.", value="NAME", group=FILES)]
-SkipLines = Annotated[int | None, option("Lines above the header.", value="N", group=FILES)]
-Header = Annotated[
-    bool | None,
-    option("Whether the first line names the fields.", "--header/--no-header", group=FILES),
-]
 
-# How Kafka is read. Each is a field of KafkaOptions.
-KAFKA = "Kafka"
-UntilEnd = Annotated[
-    bool, option("Stop at the end offsets seen at the start.", "--until-end", group=KAFKA)
-]
-Group = Annotated[
-    Text, option("Workers of one group split the partitions.", value="NAME", group=KAFKA)
-]
-KafkaConfig = Annotated[
-    Text, option("Client settings, such as TLS and SASL.", value="FILE", group=KAFKA)
-]
-AcceptGaps = Annotated[
-    bool, option("Go on when messages were deleted unread.", "--accept-gaps", group=KAFKA)
-]
-AvroSchema = Annotated[Text, option("Values are Avro of this schema.", value="FILE", group=KAFKA)]
-SchemaRegistry = Annotated[
-    Text, option("Values are in the Confluent wire format.", value="URL", group=KAFKA)
-]
+def given(context: typer.Context, but: tuple[str, ...]) -> dict[str, Any]:
+    """The options that were typed. They have the names of the Python call's arguments."""
+    return {
+        name: value
+        for name, value in context.params.items()
+        if name not in but and getattr(context.get_parameter_source(name), "name", "") != "DEFAULT"
+    }

@@ -1,14 +1,16 @@
 """`streamfit score`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from streamfit_adapters.cli import options as shared
-from streamfit_adapters.cli.fit import given, refuse_replacing
-from streamfit_adapters.cli.options import Texts, option
+from streamfit_adapters.cli.options import Texts, given, option
+from streamfit_adapters.cli.outputs import refuse_replacing
+from streamfit_adapters.cli.source_options import reads_sources
 
 
+@reads_sources
 def score(
     context: typer.Context,
     stored: shared.Stored,
@@ -19,20 +21,7 @@ def score(
     threshold: shared.Threshold = None,
     missing: Annotated[Texts, option("Another spelling of no value.", value="TOKEN")] = None,
     strict: Annotated[bool, option("Stop at the first bad record.", "--strict")] = False,
-    follow: shared.Follow = False,
-    format: shared.Format = None,
-    delimiter: shared.Delimiter = None,
-    decimal: shared.Decimal = None,
-    day_first: shared.DayFirst = None,
-    time_format: shared.TimeFormat = None,
-    encoding: shared.Encoding = None,
-    sheet: shared.Sheet = None,
-    skip_lines: shared.SkipLines = None,
-    header: shared.Header = None,
-    until_end: shared.UntilEnd = False,
-    kafka_config: shared.KafkaConfig = None,
-    avro_schema: shared.AvroSchema = None,
-    schema_registry: shared.SchemaRegistry = None,
+    **_: Any,
 ) -> None:
     """Score each record under a frozen model, as JSON Lines."""
     from streamfit.run import frozen

@@ -76,7 +76,7 @@ def export(
     from streamfit.snapshots.folder import open_snapshot
     from streamfit_adapters import exports
     from streamfit_adapters.cli.display import print_bytes
-    from streamfit_adapters.cli.fit import refuse_replacing
+    from streamfit_adapters.cli.outputs import refuse_replacing
 
     refuse_replacing(stored, output)
     snapshot = open_snapshot(stored)
