@@ -8,6 +8,7 @@ import pyarrow.csv
 
 import streamfit as sf
 from cases import CASES, assert_alike, named_columns
+from streamfit.run.loop import Observer
 from streamfit.run.steps import Engine, reduce_step
 from streamfit.snapshots.convert import spec_of
 from streamfit_adapters.files import FileSource
@@ -96,3 +97,11 @@ def in_pieces(pattern, parts, lasting=None):
     source = FileSource([str(pattern)])
     source.engine = InTurn(parts, lasting)
     return source
+
+
+class Watcher(Observer):
+    def __init__(self):
+        self.shares = []
+
+    def on_tick(self, run):
+        self.shares.append(run.share_done())

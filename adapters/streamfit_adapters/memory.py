@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, chain, pairwise
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -16,9 +16,7 @@ from streamfit.arrays import Ints
 from streamfit.errors import SourceError, UsageError
 from streamfit.records.inputs import as_column, is_scalar
 from streamfit.records.kinds import Kind
-from streamfit.result import Fit
 from streamfit.run.source import Batch, Divisible, Reject, Shards, Source, Span
-from streamfit.run.steps import Engine, MapStep
 from streamfit_adapters.tables import flattened
 
 log = logging.getLogger("streamfit")
@@ -111,7 +109,7 @@ class MemorySource(Divisible):
     def read(
         self, fields: Mapping[str, Kind], shards: Shards
     ) -> Generator[Batch | None, None, None]:
-        _check_counted(shards.claim(SHARD, exclusive=True), again=False)
+        check_counted(shards.claim(SHARD, exclusive=True), again=False)
         end = self._span.start
         for chunk in self._chunks:
             end += chunk.size
@@ -125,7 +123,7 @@ class MemorySource(Divisible):
                 "an iterator is read once, as it comes; --workers, --cluster and --rounds need "
                 "a list, a table or files"
             )
-        _check_counted(counted, again)
+        check_counted(counted, again)
         self._chunks = held = list(self._chunks)
         starts = list(accumulate((chunk.size for chunk in held), initial=0))
         pieces = []
@@ -138,30 +136,6 @@ class MemorySource(Divisible):
                 if start < at + chunk.size and at < end
             ]
         return pieces
-
-
-class DistributedFrame(MemorySource):
-    """A data frame that its engine holds in partitions, of which only `heads` come here."""
-
-    def __init__(self, heads: Iterator[Any], engine: Engine) -> None:
-        super().__init__(heads, "the data frame")
-        self.engine = engine
-
-    def read(self, fields: Mapping[str, Kind], shards: Shards) -> NoReturn:
-        raise UsageError(
-            "a data frame of Dask or Spark is only fitted; score each partition itself"
-        )
-
-    def split(
-        self, parts: int, counted: Mapping[str, Span] | None = None, again: bool = False
-    ) -> Sequence[Source]:
-        _check_counted(counted, again)
-        return [self]
-
-
-def fit_partition(step: MapStep, records: Any, number: int) -> Fit:
-    """The map step for a partition. Reading uses a source up, so each attempt makes its own."""
-    return step.fit_piece(MemorySource(records, f"partition {number}"))
 
 
 def chunks(data: Any) -> Iterator[Chunk]:
@@ -181,7 +155,7 @@ def chunks(data: Any) -> Iterator[Chunk]:
     yield Chunk(rows)
 
 
-def _check_counted(counted: Mapping[str, Span] | None, again: bool) -> None:
+def check_counted(counted: Mapping[str, Span] | None, again: bool) -> None:
     if counted and again:
         raise UsageError(
             "--rounds cannot read again what the state has counted from memory; "

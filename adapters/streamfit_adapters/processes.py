@@ -38,7 +38,11 @@ def take(size: int) -> Pool:
     threads = str(max(loky.cpu_count() // (size + 1), 1))
     limits = {name: os.environ.get(name, threads) for name in _THREAD_LIMITS}
     executor = loky.ProcessPoolExecutor(
-        size, timeout=_IDLE_SECONDS, initializer=_prepare, initargs=(os.getpid(), startup.may_use_pandas()), env=limits
+        size,
+        timeout=_IDLE_SECONDS,
+        initializer=_prepare,
+        initargs=(os.getpid(), startup.may_use_pandas()),
+        env=limits,
     )
     executor.submit(int)  # processes start with the first task
     return Pool(executor, made_with)

@@ -17,6 +17,7 @@ LINE_BYTES = 4 * 2**20  # of one record in a text file
 QUOTED_BYTES = 2**20  # of a CSV record that spans lines; past this its quote counts as stray
 FILE_FIELDS = 20_000  # columns of a file, or distinct names in a sample of JSON records
 JSON_DEPTH = 100
+KAFKA_BATCH_BYTES = 2**28  # of one record batch, once it is expanded
 NETWORK_NODES = 512  # with the hidden ones
 INFERENCE_TERMS = 1_000_000  # multiplied to sum out the missing values of one record of a network
 QUERY_CHANCES = 100_000  # in the answer to one query of a network

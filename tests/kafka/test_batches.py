@@ -15,7 +15,8 @@ from kafka.record.default_records import DefaultRecordBatchBuilder
 from kafka.record.legacy_records import LegacyRecordBatchBuilder
 from kafka.record.util import calc_crc32c
 
-from streamfit.errors import SourceError
+from streamfit import limits
+from streamfit.errors import LimitError, SourceError
 from streamfit_adapters.kafka.hook import ChunkedRecords
 from streamfit_adapters.kafka.messages import one_line, split
 
@@ -171,3 +172,27 @@ def test_damaged_batches_give_an_error_or_what_the_library_reads(codec):
                 agreed += 1
     assert refused > 500
     assert agreed > 5
+
+
+@pytest.mark.parametrize("producer", [-1, 1])
+@pytest.mark.parametrize("codec", range(1, 5))
+def test_a_batch_may_expand_only_up_to_the_limit(monkeypatch, codec, producer):
+    monkeypatch.setattr(limits, "KAFKA_BATCH_BYTES", 50_000)
+    under, over = (
+        encode(0, [(0, 0, None, bytes(n), [])], codec, producer) for n in (49_900, 10**6)
+    )
+    assert rows(split(unpack(ChunkedRecords, under)[0])) == [(0, 0, None, bytes(49_900))]
+    with pytest.raises(LimitError, match=r"readings/3 .* expands to over 50,000 bytes"):
+        unpack(ChunkedRecords, over)
+
+
+@pytest.mark.parametrize("producer", [-1, 1])
+def test_a_fetch_that_expands_greatly_is_taken_in_parts(monkeypatch, producer):
+    monkeypatch.setattr("streamfit_adapters.kafka.hook.CHUNK_BYTES", 2500)
+    batches = [encode(i, [(0, 0, None, bytes(1000), [])], 4, producer) for i in range(7)]
+    parts, offset = [], 0
+    while offset < len(batches):
+        [chunk], records = unpack(ChunkedRecords, b"".join(batches[offset:]), offset)
+        parts.append(split([chunk]).offsets.tolist())
+        offset = records.next_fetch_offset
+    assert parts == [[0, 1, 2], [3, 4, 5], [6]]

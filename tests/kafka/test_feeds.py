@@ -218,3 +218,14 @@ def test_scores_go_to_a_topic(feed, new_feed, cli):
     assert len(sent) == len(messages(scores)) == 1001
     last = sent[f"{feed.topic}/0@{sum(len(feed.expected[f's{i}']) for i in range(0, 50, 4))}"]
     assert (last["sensor"], last["tail"] < 1e-9) == ("s0", True)
+
+
+def test_tombstones_do_not_make_a_topic_mostly_bad(feed, site, cli):
+    command = [*feed.command, "--until-end", "--state", site.state]
+    feed.send(10)
+    feed.send_raw(*[None] * 2000, key=b"gone")
+    feed.assert_counted(cli(*command).json, rejected=2000)
+    feed.send_raw(b"{")
+    feed.assert_counted(cli(*command).json, rejected=2001)
+    feed.send_raw(*[b"{"] * 200)
+    assert "most records" in cli(*command).err

@@ -13,6 +13,7 @@ from distributed import Client, LocalCluster, WorkerPlugin
 import streamfit as sf
 from cases import CASES, assert_same
 from sharded_cases import (
+    Watcher,
     as_csv,
     assert_one_pass_answer,
     fit_every_family,
@@ -94,7 +95,9 @@ def test_a_data_frame_keeps_its_order_through_the_tree(client, on_cluster):
     parts = dd.from_pandas(frame, npartitions=20)
     job = {"models": ["markov(s)", "gaussian(x)"], "by": "k"}
     alone = sf.fit(frame[120:], **job)
-    fit = sf.fit(parts[parts.x >= 120], cluster=client if on_cluster else None, **job)
+    watcher, cluster = Watcher(), client if on_cluster else None
+    fit = sf.fit(parts[parts.x >= 120], cluster=cluster, observers=[watcher], **job)
+    assert not on_cluster or 0 <= watcher.shares[0] <= watcher.shares[-1] <= 1
     for spec, expected in alone.items():
         for key in expected:
             assert_same(fit[spec][key], expected[key])

@@ -3,13 +3,21 @@
 import pickle
 import signal
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 
 import streamfit as sf
 from cases import CASES, assert_same
-from sharded_cases import InTurn, as_csv, assert_one_pass_answer, fit_every_family, in_pieces
+from sharded_cases import (
+    InTurn,
+    Watcher,
+    as_csv,
+    assert_one_pass_answer,
+    fit_every_family,
+    in_pieces,
+)
 from streamfit.errors import BadRecordError, SourceError, UsageError, WorkerError
 from streamfit_adapters.memory import MemorySource
 
@@ -137,3 +145,17 @@ def test_what_cannot_be_sharded_is_refused(
 def test_wrong_calls_are_refused(source, options, message):
     with pytest.raises(UsageError, match=message):
         sf.fit(source, **options)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.parquet"])
+def test_a_sharded_pass_tells_its_progress(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("streamfit_adapters.files.content.CHUNK_BYTES", 2**14)
+    monkeypatch.setattr("streamfit_adapters.files.parquet._BATCH_CELLS", 2**11)
+    frame, watcher = pd.DataFrame({"x": np.random.default_rng(0).random(40_000)}), Watcher()
+    if name.endswith("parquet"):
+        frame.to_parquet(tmp_path / name, row_group_size=5000)
+    else:
+        frame.to_csv(tmp_path / name, index=False)
+    assert sf.fit(tmp_path / name, "gaussian(x)", workers=2, observers=[watcher]).records == 40_000
+    assert watcher.shares == sorted(watcher.shares)
+    assert watcher.shares[0] < watcher.shares[-1] == 1

@@ -5,6 +5,7 @@ import time
 from typing import TYPE_CHECKING
 
 from streamfit.run.loop import Observer, Run
+from streamfit.run.sharded import ShardedRun
 from streamfit.snapshots.convert import snapshot_of
 from streamfit_adapters.cli.display import tables
 
@@ -62,9 +63,9 @@ def _view(run: Run, rate: float) -> "RenderableType":
         fit = run.current()
         models = [tables(snapshot_of(fit, periods=()), most_keys=_LIVE_KEYS)] if fit else []
         return Group(*models, f"this run: {account}; Ctrl-C to stop")
-    done, total = run.source.progress() or (0, None)
-    line = Table.grid(padding=(0, 1))
-    line.add_row(
-        ProgressBar(total, done, width=30), f"{done / total:.0%}" if total else "", account
-    )
+    share, line = run.share_done(), Table.grid(padding=(0, 1))
+    bar = ProgressBar(None if share is None else 1, share or 0, width=30)
+    if isinstance(run, ShardedRun):  # whose workers tell their counts only at the end
+        account = "of this pass"
+    line.add_row(bar, "" if share is None else f"{share:.0%}", account)
     return line

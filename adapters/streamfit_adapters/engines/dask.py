@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,8 @@ from streamfit.errors import StreamfitError, UsageError, WorkerError, missing_ex
 from streamfit.result import Fit
 from streamfit.run.source import Source
 from streamfit.run.steps import Engine, MapStep, reduce_step
-from streamfit_adapters.memory import SAMPLE_ROWS, DistributedFrame, fit_partition
+from streamfit_adapters.engines.frames import DistributedFrame, fit_partition
+from streamfit_adapters.memory import SAMPLE_ROWS
 
 try:
     from dask import delayed
@@ -22,6 +23,7 @@ log = logging.getLogger("streamfit")
 _FAN_IN = 8  # fits that one task merges
 _PIECES_A_THREAD = 4  # so that a slow or a lost worker holds up little
 _RETRIES = 2
+_WATCH_SECONDS = 0.5
 
 
 class DaskEngine(Engine):
@@ -46,17 +48,23 @@ class DaskEngine(Engine):
         else:
             opaque = (delayed(piece, traverse=False) for piece in pieces)
             fits = [delayed(MapStep.fit_piece)(shared, piece) for piece in opaque]
+        marks = [delayed(type)(fit) for fit in fits]  # to watch, without holding on to the fits
         while len(fits) > 1:
             starts = range(0, len(fits), _FAN_IN)
             fits = [delayed(reduce_step)(fits[start : start + _FAN_IN]) for start in starts]
-        fit: Fit = self.compute(fits[0])
+        fit: Fit = self.compute(fits[0], marks)
         return fit
 
-    def compute(self, task: Any) -> Any:
+    def compute(self, task: Any, marks: Sequence[Any] = ()) -> Any:
         with self._explained():
             if self._client is None:
                 return task.compute()
-            return self._client.compute(task, retries=_RETRIES).result()
+            outcome, *watched = self._client.compute([task, *marks], retries=_RETRIES)
+            while watched and self.report and not outcome.done():
+                self.report(sum(mark.done() for mark in watched) / len(watched))
+                with suppress(TimeoutError):
+                    outcome.exception(_WATCH_SECONDS)
+            return outcome.result()
 
     def close(self) -> None:
         if self._own_client is not None:

@@ -15,7 +15,8 @@ from streamfit.errors import StreamfitError, UsageError, WorkerError
 from streamfit.result import Fit
 from streamfit.run.source import Source
 from streamfit.run.steps import Engine, MapStep, reduce_step
-from streamfit_adapters.memory import SAMPLE_ROWS, DistributedFrame, MemorySource, fit_partition
+from streamfit_adapters.engines.frames import DistributedFrame, fit_partition
+from streamfit_adapters.memory import SAMPLE_ROWS, MemorySource
 
 _FAN_IN = 32  # fits that one task merges
 _PIECES_A_CORE = 2

@@ -12,7 +12,10 @@ from streamfit_adapters import processes
 
 
 class LocalEngine(Engine):
-    """This process takes the first piece, and another process each of the rest."""
+    """This process takes the first piece, and another process each of the rest.
+
+    The pieces are of about one size, so the progress of the first stands for that of all.
+    """
 
     def __init__(self, workers: int) -> None:
         self._workers = workers
@@ -27,7 +30,7 @@ class LocalEngine(Engine):
         pool = processes.take(len(others))
         try:
             results = pool.executor.map(step.fit_piece, others)
-            total = reduce_step(chain([step.fit_piece(first)], results))
+            total = reduce_step(chain([step.fit_piece(first, self.report)], results))
         except BaseException as error:
             processes.discard(pool)
             if not isinstance(error, BrokenExecutor):

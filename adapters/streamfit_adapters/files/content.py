@@ -6,34 +6,29 @@ Positions and fingerprints refer to the content, so a log keeps them when it is 
 import codecs
 import lzma
 import os
-import queue
-import threading
-import time
 import zipfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from typing import IO, Any
 
 import pyarrow as pa
 
 from streamfit import limits
-from streamfit.errors import SourceError
 from streamfit_adapters.files.locations import File
 from streamfit_adapters.files.options import FileOptions
 
 HEAD_BYTES = 2**20
 CHUNK_BYTES = limits.LINE_BYTES  # so that a line past the limit always crosses a chunk's edge
-IDLE_SECONDS = 0.25
 
-_PARQUET, _ZIP, _XZ = b"PAR1", b"PK\3\4", b"\xfd7zXZ\0"
+PARQUET, ZIP, _XZ = b"PAR1", b"PK\3\4", b"\xfd7zXZ\0"
 _ARROW_CODECS = {
     b"\x1f\x8b": "gzip",
     b"\x28\xb5\x2f\xfd": "zstd",
     b"\x04\x22\x4d\x18": "lz4",
     **{b"BZh%d1AY" % level: "bz2" for level in range(1, 10)},
 }
-_MAGIC_BYTES = 8
+MAGIC_BYTES = 8
 _GLANCE_BYTES = 4096
 
 
@@ -43,11 +38,11 @@ class Content(AbstractContextManager["Content"]):
     def __init__(self, file: File, options: FileOptions) -> None:
         self.file, self._options = file, options
         self.handle, self._stored_read = file.open(), 0
-        self._magic = self.handle.read(_MAGIC_BYTES)
+        self._magic = self.handle.read(MAGIC_BYTES)
         self.is_parquet = options.format == "parquet" or (
-            options.format is None and self._magic[:4] == _PARQUET and not self._magic.isalnum()
+            options.format is None and self._magic[:4] == PARQUET and not self._magic.isalnum()
         )
-        self.is_archive = self._magic.startswith((*_ARROW_CODECS, _XZ, _ZIP))
+        self.is_archive = self._magic.startswith((*_ARROW_CODECS, _XZ, ZIP))
         if self.is_parquet and file.on_web:
             self.handle.close()
             self.handle = file.open(seekable=True)
@@ -91,11 +86,12 @@ class Content(AbstractContextManager["Content"]):
                 yield chunk
             return
         position = 0
-        with self.file.open(seekable=self._magic.startswith(_ZIP)) as stored:
+        with self.file.open(seekable=self._magic.startswith(ZIP)) as stored:
             for chunk in decoded(stored, self._magic, self._options, CHUNK_BYTES):
+                self._stored_read = stored.tell()
                 if part := chunk[max(start - position, 0) : int(min(stop - position, len(chunk)))]:
                     yield part
-                position, self._stored_read = position + len(chunk), stored.tell()
+                position += len(chunk)
                 if position >= stop:
                     return
 
@@ -103,7 +99,7 @@ class Content(AbstractContextManager["Content"]):
 def decoded(stored: IO[bytes], magic: bytes, options: FileOptions, size: int) -> Iterator[bytes]:
     """The content of an open file, in chunks of up to `size` bytes."""
     stream: Any = stored
-    if magic.startswith(_ZIP):
+    if magic.startswith(ZIP):
         archive = zipfile.ZipFile(stored)
         if "[Content_Types].xml" in archive.namelist():
             from streamfit_adapters.files.sheets import sheet_as_csv
@@ -131,73 +127,3 @@ def _transcoded(chunks: Iterator[bytes], options: FileOptions) -> Iterator[bytes
         yield decoder.decode(chunk).encode()
     if not options.follow:  # else the rest of a character may be on its way
         decoder.decode(b"", final=True)
-
-
-class Pipe:
-    """Content that can be read once. A thread waits for it, so that the run never has to."""
-
-    seekable = is_growing = False
-    _PIECE_BYTES = 2**16
-    _GATHER_SECONDS = 0.05
-
-    def __init__(self, file: File, options: FileOptions) -> None:
-        self._pieces: queue.Queue[bytes | Exception | None] = queue.Queue(
-            CHUNK_BYTES // self._PIECE_BYTES
-        )
-        self.file, self.head = file, b""  # `head` has what came before the reading began
-        self.ended = self._closed = False
-        threading.Thread(target=self._pump, args=(file, options), daemon=True).start()
-
-    @property
-    def is_full(self) -> bool:
-        return len(self.head) >= 3 * limits.LINE_BYTES
-
-    def fill(self) -> bool:
-        """Add to the head what arrives shortly, and tell whether there is any news."""
-        self.head += (chunk := self._next())
-        return bool(chunk) or self.ended
-
-    def read(self, start: int, end: int) -> bytes:
-        return self.head[start:end]
-
-    def chunks(self, start: int, end: int | None = None) -> Iterator[bytes]:
-        """The head, then whatever arrives; an empty chunk after each quiet spell."""
-        for at in range(start, len(self.head), CHUNK_BYTES):
-            yield self.head[at : at + CHUNK_BYTES]
-        while not self.ended:
-            yield self._next()
-
-    def _next(self) -> bytes:
-        pieces: list[bytes] = []
-        deadline = time.monotonic() + IDLE_SECONDS
-        with suppress(queue.Empty):
-            while len(pieces) < self._pieces.maxsize and not self.ended:
-                piece = self._pieces.get(timeout=max(deadline - time.monotonic(), 0))
-                if isinstance(piece, Exception):
-                    raise piece
-                deadline = min(deadline, time.monotonic() + self._GATHER_SECONDS)
-                self.ended = piece is None
-                pieces.append(piece or b"")
-        return b"".join(pieces)
-
-    def close(self) -> None:
-        self._closed = True
-        with suppress(queue.Empty):  # make room, in case the thread is waiting for some
-            self._pieces.get_nowait()
-
-    def _pump(self, file: File, options: FileOptions) -> None:
-        try:
-            with file.open() as stored:
-                magic = stored.peek(_MAGIC_BYTES)  # type: ignore[attr-defined]
-                if magic.startswith((_PARQUET + b"\x15", _ZIP)):
-                    raise SourceError(
-                        f"{file.name} holds Parquet, xlsx or zip, which cannot be read from a "
-                        "pipe; give the file's path"
-                    )
-                for piece in decoded(stored, magic, options, self._PIECE_BYTES):
-                    self._pieces.put(piece)
-                    if self._closed:
-                        return
-            self._pieces.put(None)
-        except Exception as error:
-            self._pieces.put(error)

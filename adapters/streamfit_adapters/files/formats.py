@@ -1,8 +1,9 @@
 """The choice of a reader. Each imports its own libraries, so a run pays only for those it uses."""
 
 from streamfit.run.source import Span
-from streamfit_adapters.files.content import Content, Pipe
+from streamfit_adapters.files.content import Content
 from streamfit_adapters.files.options import FileOptions
+from streamfit_adapters.files.pipes import Pipe
 from streamfit_adapters.files.reader import Reader
 
 

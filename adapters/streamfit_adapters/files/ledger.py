@@ -18,9 +18,10 @@ import numpy as np
 
 from streamfit.errors import SourceError
 from streamfit.run.source import Span
-from streamfit_adapters.files.content import HEAD_BYTES, Content, Pipe
+from streamfit_adapters.files.content import HEAD_BYTES, Content
 from streamfit_adapters.files.locations import File, explained
 from streamfit_adapters.files.options import FileOptions
+from streamfit_adapters.files.pipes import Pipe
 
 log = logging.getLogger("streamfit")
 

@@ -97,6 +97,11 @@ def expand(pattern: str) -> list[File]:
     return sorted(files, key=lambda file: natural_order(file.name))
 
 
+def stored_size(file: File) -> int:
+    with explained(file.name):
+        return file.size()
+
+
 def would_match(pattern: str, path: str) -> bool:
     """Whether a pattern stands for a local file, or will once that is written."""
     target, pattern = Path(path).resolve(), os.path.expanduser(pattern.removeprefix("file://"))  # noqa: PTH111

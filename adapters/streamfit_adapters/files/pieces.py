@@ -4,6 +4,8 @@ import logging
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,7 +17,7 @@ from streamfit.run.source import Batch, Shards, Source, Span
 from streamfit_adapters.files.content import Content
 from streamfit_adapters.files.formats import open_reader
 from streamfit_adapters.files.ledger import Ledger, Trail, holds
-from streamfit_adapters.files.locations import File, explained
+from streamfit_adapters.files.locations import File, explained, stored_size
 from streamfit_adapters.files.options import FileOptions
 from streamfit_adapters.files.reader import Extent, empty_batch
 
@@ -44,6 +46,7 @@ class FilePiece(Source):
     options: FileOptions
     shard: str
     name: str = "files"
+    _done: int = 0
 
     def with_shard(self, shard: str) -> "FilePiece":
         return replace(self, shard=shard)
@@ -67,7 +70,8 @@ class FilePiece(Source):
         self, fields: Mapping[str, Kind], shards: Shards
     ) -> Generator[Batch | None, None, None]:
         counted = shards.claim(self.shard)
-        for file, extent, span in self.stretches:
+        ends = zip(self._lengths, accumulate(self._lengths), strict=True)
+        for (file, extent, span), (length, done) in zip(self.stretches, ends, strict=True):
             own = counted.get(span.id)
             if file.filesystem is not None:  # a worker may remember the file as it once was
                 file.filesystem.invalidate_cache(file.location)
@@ -80,10 +84,25 @@ class FilePiece(Source):
                     continue
                 reader = open_reader(content, self.options, last)
                 rest = Extent.after(own, extent.end) if own else extent
-                for part in reader.read(fields, rest) if reader else ():
-                    yield (
-                        part.batch(self.shard, replace(span, start=extent.start)) if part else None
-                    )
+                if reader is None:
+                    continue
+                for part in reader.read(fields, rest):
+                    if part and extent.end:
+                        self._done = done - (extent.end - part.end)
+                    elif part:
+                        self._done = done - int((1 - reader.share(part.end)) * length)
+                    yield part and part.batch(self.shard, replace(span, start=extent.start))
+
+    def progress(self) -> tuple[int, int]:
+        return self._done, sum(self._lengths)
+
+    @cached_property
+    def _lengths(self) -> list[int]:
+        """Of each stretch, in its own unit; or in stored bytes, if its end is not known."""
+        return [
+            stored_size(file) if extent.end is None else extent.end - extent.start
+            for file, extent, _ in self.stretches
+        ]
 
 
 def divide(
@@ -93,10 +112,7 @@ def divide(
     counted: Mapping[str, Span],
     again: bool,
 ) -> list[FilePiece]:
-    stored = 0
-    for file in files.values():
-        with explained(file.name):
-            stored += file.size()
+    stored = sum(map(stored_size, files.values()))
     step = max(stored // (parts * _EXTENTS_A_PIECE), 1) if parts > 1 else stored + 1
     stretches = list(_Plan(files, options, counted, step, again).stretches())
     for lost in counted.keys() - {stretch.span.id for stretch, _ in stretches} if again else ():

@@ -14,12 +14,20 @@ from streamfit.errors import SourceError
 from streamfit.records.kinds import Kind
 from streamfit.run.source import Batch, Divisible, Shards, Span
 from streamfit.text import without_secrets
-from streamfit_adapters.files.content import IDLE_SECONDS, Content, Pipe
+from streamfit_adapters.files.content import Content
 from streamfit_adapters.files.formats import open_reader
 from streamfit_adapters.files.ledger import Ledger
-from streamfit_adapters.files.locations import UNREADABLE, File, expand, explained, would_match
+from streamfit_adapters.files.locations import (
+    UNREADABLE,
+    File,
+    expand,
+    explained,
+    stored_size,
+    would_match,
+)
 from streamfit_adapters.files.options import FileOptions
 from streamfit_adapters.files.pieces import FilePiece, divide, restored
+from streamfit_adapters.files.pipes import IDLE_SECONDS, Pipe
 from streamfit_adapters.files.reader import Extent, Reader, empty_batch
 
 log = logging.getLogger("streamfit")
@@ -70,7 +78,7 @@ class FileSource(Divisible):
         ledger = Ledger(spans, self._options)
         self._stamps = {}
         if not self.endless:
-            self._done, self._total = 0, sum(map(_size, self._files.values()))
+            self._done, self._total = 0, sum(map(stored_size, self._files.values()))
         while True:
             for file in list(self._files.values()):
                 if not file.is_pipe:
@@ -157,14 +165,14 @@ class FileSource(Divisible):
                         yield from self._read_file(heir, fields, ledger)
                     yield from self._read_content(content, span, fields, ledger)
             self._stamps[file.path] = stamp
-        self._done = done + (_size(file) if self._total else 0)
+        self._done = done + (stored_size(file) if self._total else 0)
 
     def _read_content(
         self, content: Content, span: Span | None, fields: Mapping[str, Kind], ledger: Ledger
     ) -> Iterator[Batch | None]:
         file, done = content.file, self._done
         reader, is_empty = open_reader(content, self._options, span), span is None
-        size = _size(file) if self._total else 0
+        size = stored_size(file) if self._total else 0
         placed = ledger.placed(span, content)
         if span and span.details["path"] != file.path:  # even with nothing new, note the move
             ledger.record(placed)
@@ -209,8 +217,3 @@ class FileSource(Divisible):
             reader = yield from self._await_reader(file)
             for part in reader.read(fields, Extent()) if reader else ():
                 yield part.batch(SHARD, span) if part else None
-
-
-def _size(file: File) -> int:
-    with explained(file.name):
-        return file.size()

@@ -13,13 +13,14 @@ from streamfit.arrays import Ints
 from streamfit.errors import LimitError, SourceError
 from streamfit.records.kinds import Kind
 from streamfit.run.source import Reject
-from streamfit_adapters.files.content import CHUNK_BYTES, HEAD_BYTES, Content, Pipe
+from streamfit_adapters.files.content import CHUNK_BYTES, HEAD_BYTES, Content
 from streamfit_adapters.files.conventions import Conventions, standardise_sample
 from streamfit_adapters.files.delimited import Delimited
 from streamfit_adapters.files.json_files import JsonValues, detect_json, restore_json
 from streamfit_adapters.files.layouts import Block, Layout
 from streamfit_adapters.files.ledger import Trail
 from streamfit_adapters.files.options import FileOptions
+from streamfit_adapters.files.pipes import Pipe
 from streamfit_adapters.files.reader import Extent, Part, Reader
 
 log = logging.getLogger("streamfit")

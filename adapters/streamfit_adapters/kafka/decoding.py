@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -31,7 +32,24 @@ class Rows(NamedTuple):
 
     table: pa.Table
     locate: Callable[[Ints], Sequence[str]]
-    rejects: list[Reject]
+    rejects: Sequence[Reject]
+    tombstones: int
+
+
+@dataclass(frozen=True)
+class _Rejects(Sequence[Reject]):
+    """Made when asked for, as a topic may hold millions of tombstones and few rejects are kept."""
+
+    indices: Ints
+    reject: Callable[[int], Reject]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, chosen: Any) -> Any:
+        if isinstance(chosen, slice):
+            return list(map(self.reject, self.indices[chosen].tolist()))
+        return self.reject(int(self.indices[chosen]))
 
 
 class Decoder:
@@ -71,11 +89,10 @@ class Decoder:
         row_bounds = good.searchsorted(messages.bounds)
         for i, chunk in enumerate(messages.chunks):
             rows, first = slice(*row_bounds[i : i + 2]), messages.bounds[i]
-            rejects = [
-                _reject(chunk, messages, index, reasons.get(index))
-                for index in (np.flatnonzero(refused[first : messages.bounds[i + 1]]) + first)
-            ]
-            yield Rows(table[rows], partial(_positions, chunk, offsets[rows]), rejects)
+            others = np.flatnonzero(refused[first : messages.bounds[i + 1]]) + first
+            rejects = _Rejects(others, partial(_reject, chunk, messages, reasons))
+            tombstones = int(np.count_nonzero(messages.value_lengths[others] < 0))
+            yield Rows(table[rows], partial(_positions, chunk, offsets[rows]), rejects, tombstones)
 
     def _lines(self, messages: Messages) -> tuple[bytes, dict[int, str]]:
         """A line of JSON for each message; blank, with a reason, where it cannot be decoded."""
@@ -129,9 +146,9 @@ def _positions(chunk: Chunk, offsets: Ints, rows: Ints) -> list[str]:
     return [_position(chunk, offset) for offset in offsets[rows]]
 
 
-def _reject(chunk: Chunk, messages: Messages, index: int, reason: str | None) -> Reject:
+def _reject(chunk: Chunk, messages: Messages, reasons: Mapping[int, str], index: int) -> Reject:
     value = messages.value(index)[: limits.REJECT_CHARACTERS]
-    if reason is None:
+    if (reason := reasons.get(index)) is None:
         reason = "a tombstone" if messages.value_lengths[index] < 0 else "an empty message"
     text = value.decode(errors="backslashreplace")
     return Reject(_position(chunk, messages.offsets[index]), reason, text)

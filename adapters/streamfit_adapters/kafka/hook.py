@@ -11,24 +11,21 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from crc32c import crc32c
-from kafka import TopicPartition, codec
+from kafka import TopicPartition
 from kafka.consumer.fetcher import Fetcher
 from kafka.errors import KafkaError
 from kafka.record import MemoryRecords
 from kafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
-from streamfit.errors import SourceError
+from streamfit.errors import LimitError, SourceError
+from streamfit_adapters.kafka.compression import CODECS, expanded
 
 _MAGIC = MemoryRecords.MAGIC_OFFSET  # where a batch states its format
 _COUNTED_FROM, _CHECKED_FROM = MemoryRecords.LOG_OVERHEAD, DefaultRecordBatch.ATTRIBUTES_OFFSET
 _HEADER = struct.Struct(">qiibIhiqq14xi")  # without the producer's id, epoch and sequence
-_CODECS = (None, codec.gzip_decode, codec.snappy_decode, codec.lz4_decode, codec.zstd_decode)
-# By a batch's flags: how to expand it, and whether its timestamps are the producer's.
-_ORDINARY = {
-    number | stamped: (expand, not stamped)
-    for number, expand in enumerate(_CODECS)
-    for stamped in (0, DefaultRecordBatch.TIMESTAMP_TYPE_MASK)
-}
+_CODEC, _STAMPED = DefaultRecordBatch.CODEC_MASK, DefaultRecordBatch.TIMESTAMP_TYPE_MASK
+_ORDINARY = {number | stamped for number in (0, *CODECS) for stamped in (0, _STAMPED)}  # flags
+CHUNK_BYTES = 2**25  # once a chunk has expanded to this, the batches that follow are fetched again
 
 
 class RawBatches:
@@ -38,6 +35,10 @@ class RawBatches:
         self.data = bytearray()  # their records, end to end
         self.headers = array("q")  # for each, its size and the numbers given to `add`
 
+    @property
+    def is_full(self) -> bool:
+        return len(self.data) >= CHUNK_BYTES
+
     def add(
         self, body: bytes | memoryview, count: int, offset: int, timestamp: int, created: bool
     ) -> None:
@@ -46,10 +47,10 @@ class RawBatches:
         self.headers.extend((len(body), count, offset, timestamp, created))
 
     def add_parsed(self, batch: DefaultRecordBatch, offset: int) -> None:
-        batch._maybe_uncompress()
         created = batch.timestamp_type == batch.CREATE_TIME
         timestamp = batch.first_timestamp if created else batch.max_timestamp
-        self.add(batch._buffer[batch._pos :], batch.records_count, offset, timestamp, created)
+        body = expanded(batch.compression_type, batch._buffer[batch._pos :])
+        self.add(body, batch.records_count, offset, timestamp, created)
 
 
 class Chunk(NamedTuple):
@@ -81,6 +82,9 @@ class ChunkedRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
             self.next_fetch_offset: int = max(self.next_fetch_offset, batches.end)
             if self.next_fetch_offset >= 2**63:
                 raise OverflowError("an offset is out of range")
+        except LimitError as error:
+            where = f"{place(partition)} has a record batch at or after offset {self.fetch_offset}"
+            raise LimitError(f"{where} that {error}") from None
         except Exception as error:  # each codec has errors of its own
             cause = error if isinstance(error, KafkaError) else f"{type(error).__name__}: {error}"
             raise damaged(partition, self.fetch_offset, cause) from error
@@ -128,7 +132,7 @@ class _Batches:
     def next_batch(self) -> Any:
         self._keep_ordinary()
         rest = MemoryRecords(self._data[self._at :])
-        if (encoded := rest._next_slice) is None:
+        if (encoded := rest._next_slice) is None or self.kept.is_full:
             return None
         self._at += len(encoded)
         if len(encoded) > _MAGIC and encoded[_MAGIC] >= 2:
@@ -138,7 +142,7 @@ class _Batches:
     def _keep_ordinary(self) -> None:
         """Take whole, sound batches outside transactions. A slow feed has one for each message."""
         data, at, keep, read_header = self._data, self._at, self.kept.add, _HEADER.unpack_from
-        while at + _HEADER.size <= len(data):
+        while at + _HEADER.size <= len(data) and not self.kept.is_full:
             offset, length, epoch, magic, crc, flags, last, first_time, last_time, count = (
                 read_header(data, at)
             )
@@ -147,8 +151,7 @@ class _Batches:
                 break
             if crc32c(data[at + _CHECKED_FROM : end]) != crc:
                 break
-            expand, created = _ORDINARY[flags]
-            records = expand(bytes(data[body:end])) if expand else data[body:end]
+            records, created = expanded(flags & _CODEC, data[body:end]), not flags & _STAMPED
             keep(records, count, offset, first_time if created else last_time, created)
             at, self.end, self._owner.leader_epoch = end, offset + last + 1, epoch
         self._at = at

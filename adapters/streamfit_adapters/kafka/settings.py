@@ -96,7 +96,7 @@ def read_settings(config: Config) -> dict[str, Any]:
             for part, _, text in re.findall(r"(username|password)\s*=\s*([\"'])(.*?)\2", value):
                 settings[f"sasl_plain_{part}"] = text
         elif name == "ssl_endpoint_identification_algorithm":
-            settings["ssl_check_hostname"] = value.lower() not in ("", "none")
+            settings["ssl_check_hostname"] = str(value).lower() not in ("", "none")
         elif name not in _NOT_OURS:
             settings[name] = _typed(name, value)
     return settings

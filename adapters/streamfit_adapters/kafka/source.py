@@ -3,7 +3,7 @@
 import itertools
 import logging
 import time
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import pyarrow as pa
@@ -15,6 +15,7 @@ from streamfit.run.source import Batch, Shards, Source, Span, on_request
 from streamfit_adapters.kafka.client import TICK_MS, explained
 from streamfit_adapters.kafka.cluster import Cluster
 from streamfit_adapters.kafka.decoding import ENVELOPE, Decoder
+from streamfit_adapters.kafka.hook import CHUNK_BYTES, Chunk
 from streamfit_adapters.kafka.messages import Messages, split
 from streamfit_adapters.kafka.order import SplitKeyNotice
 from streamfit_adapters.kafka.positions import partition_of, shard_name
@@ -85,11 +86,14 @@ class KafkaSource(Source):
                 chunks = reader.poll()
                 if not chunks:
                     yield None
-                    continue
-                decoded = self._decoder.rows(split(chunks), fields)
-                for chunk, rows in zip(chunks, decoded, strict=True):
-                    shard = shard_name(chunk.partition)
-                    yield Batch(shard, rows.table, reader.advance(chunk), rows.locate, rows.rejects)
+                for group in _in_groups(chunks):
+                    for chunk, rows in zip(
+                        group, self._decoder.rows(split(group), fields), strict=True
+                    ):
+                        shard, span = shard_name(chunk.partition), reader.advance(chunk)
+                        yield Batch(
+                            shard, rows.table, span, rows.locate, rows.rejects, rows.tombstones
+                        )
 
     def checkpointed(self, shard: str, spans: Mapping[str, Span]) -> None:
         if self._reader is not None:
@@ -112,3 +116,14 @@ class KafkaSource(Source):
         finally:
             if cluster := vars(self).pop("_cluster", None):
                 cluster.close()
+
+
+def _in_groups(chunks: list[Chunk]) -> Iterator[list[Chunk]]:
+    """As many at a time as are worth parsing together."""
+    group, size = [], 0
+    for chunk in chunks:
+        group.append(chunk)
+        size += len(chunk.batches.data)
+        if size >= CHUNK_BYTES or chunk is chunks[-1]:
+            yield group
+            group, size = [], 0

@@ -70,7 +70,7 @@ def _by_shape(
     """The cells and the lines of each common shape, and the lines that are left."""
     names, are_labels = list(fields), [kind is Kind.LABEL for kind in fields.values()]
     parts: list[tuple[Rows, Ints]] = []
-    rest = np.arange(len(breaks) - 1)
+    rest = np.flatnonzero(np.diff(breaks) > 1)  # the lines that are not empty
     for attempt in range(_ATTEMPTS if is_utf8(text) else 0):
         if len(rest) < _WORTH_A_SHAPE:
             break

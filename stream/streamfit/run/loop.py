@@ -23,6 +23,7 @@ from streamfit.snapshots.snapshot import Snapshot
 log = logging.getLogger("streamfit")
 
 _WORK_PER_CHECKPOINT = 25  # so that checkpoints take at most 4% of a run
+_LIVE_DELAY_SECONDS = 1.25
 TELLING_REJECTS = 100  # fewer say little about the new part of a source that was good before
 _TELLING_REJECTS_ENDLESS = 1000
 
@@ -53,13 +54,16 @@ class Run:
         self.source, self.job, self.handling = source, job, handling
         self.observers = [*source.observers(), *observers]
         self.shards: dict[str, Shard] = {}
-        self.records = self.rejected = 0
+        self.records = self.rejected = self._tombstones = 0
         self.stop = threading.Event()  # set it to end the run after the current batch
         self.start: Fit | None = None  # what a shard with no checkpoint starts from a copy of
         self._released: dict[str, Fit] = {}
         self._first_reject: Reject | None = None
         self._resources, self._locked = ExitStack(), False
-        self._next_checkpoint = time.monotonic() + handling.checkpoint_seconds
+        # A live record may wait to be fetched, and then for a tick. It is stored in time even so.
+        early = min(_LIVE_DELAY_SECONDS, handling.checkpoint_seconds / 2) if source.endless else 0
+        self._checkpoint_period = handling.checkpoint_seconds - early
+        self._next_checkpoint = time.monotonic() + self._checkpoint_period
         self._checkpoint_cost = 0.0
 
     def finish(self) -> Snapshot:
@@ -86,6 +90,11 @@ class Run:
         """A copy of what the shards of this run hold now."""
         fits = self._fits()
         return sum(fits[1:], self.start.empty().merge(fits[0])) if fits and self.start else None
+
+    def share_done(self) -> float | None:
+        """From 0 to 1, if that is known."""
+        done, total = self.source.progress() or (0, 0)
+        return done / total if total else None
 
     # What the source calls.
 
@@ -165,6 +174,7 @@ class Run:
         kept = len(shard.fit.rejects)
         records, rejected = shard.learn(batch)
         self.records, self.rejected = self.records + records, self.rejected + rejected
+        self._tombstones += batch.tombstones
         if len(shard.fit.rejects) > kept:
             self._note_reject(shard.fit.rejects[kept])
         if self.source.endless and self._mostly_bad(_TELLING_REJECTS_ENDLESS):
@@ -186,7 +196,7 @@ class Run:
             # The lesser of two, or one that had to compile or wait would hold up a live feed.
             before, self._checkpoint_cost = self._checkpoint_cost, time.monotonic() - started
             pause = _WORK_PER_CHECKPOINT * min(before, self._checkpoint_cost)
-            self._next_checkpoint = time.monotonic() + max(self.handling.checkpoint_seconds, pause)
+            self._next_checkpoint = time.monotonic() + max(self._checkpoint_period, pause)
         for observer in self.observers:
             observer.on_tick(self)
 
@@ -212,13 +222,13 @@ class Run:
         return any(type(o).on_checkpoint is not Observer.on_checkpoint for o in self.observers)
 
     def _mostly_bad(self, telling: int) -> bool:
-        if self.rejected <= self.records:
+        if (bad := self.rejected - self._tombstones) <= self.records:
             return False
         tallies = [shard.fit.tally for shard in self.shards.values()]
-        all_along = sum(tally.rejected - tally.records for tally in tallies) > 0
+        all_along = sum(tally.rejected - tally.tombstones - tally.records for tally in tallies) > 0
         if self.source.endless:  # a bad patch must not stop a feed that was good before it
-            return all_along and self.rejected >= telling
-        return all_along or self.rejected >= telling
+            return all_along and bad >= telling
+        return all_along or bad >= telling
 
     def _mostly_bad_error(self) -> SourceError:
         for shard in self.shards.values():

@@ -67,6 +67,7 @@ class Shard:
                 self.close(self.periods.due(), int(piece.rows[-1]) + 1 - learned)
         if rejected:
             fit.reject(rejects_of(batch, reading, limits.REJECTS_KEPT - len(fit.rejects)), rejected)
+            fit.tally.tombstones += batch.tombstones
         self.torn = False
         return len(parsed), rejected
 

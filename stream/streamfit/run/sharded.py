@@ -53,12 +53,14 @@ class ShardedRun(Run):
     """`records` and `rejected` count what its latest pass has read."""
 
     source: Divisible
+    _share: float | None
 
     def __init__(
         self, source: Divisible, job: Job, handling: Handling, observers: Sequence[Observer] = ()
     ) -> None:
         super().__init__(source, job, handling, observers)
         self._engine = source.engine or Engine()
+        self._engine.report, self._share = self._report, None
         self._resources.callback(self._engine.close)
         self._workspace = None
         if folder := handling.folder:  # a worker may have another working folder
@@ -69,6 +71,15 @@ class ShardedRun(Run):
     @property
     def _fit(self) -> Fit:
         return self.shards[self.source.shard].fit
+
+    def share_done(self) -> float | None:
+        """Of the latest pass."""
+        return self._share
+
+    def _report(self, share: float | None) -> None:
+        self._share = share
+        for observer in self.observers:
+            observer.on_tick(self)
 
     def _read(self, names: Mapping[str, str]) -> None:
         assert self.start is not None

@@ -68,6 +68,7 @@ class Batch:
     span: Span  # all that has been read of this file or partition, this batch included
     locate: Callable[[Ints], Sequence[str]]  # the positions of some rows of `table`
     rejects: Sequence[Reject] = ()  # records that could not be parsed, so are not in `table`
+    tombstones: int = 0  # how many of those only say that a key is deleted, which is no fault
 
 
 class Wanted(dict[str, Kind]):

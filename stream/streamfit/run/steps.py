@@ -4,7 +4,7 @@ Neither changes its arguments, so an engine may repeat or lose a task without ha
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -14,13 +14,15 @@ import msgspec
 from streamfit.errors import SnapshotError
 from streamfit.result import Fit, joined_spans
 from streamfit.run.job import Job
-from streamfit.run.loop import Run
+from streamfit.run.loop import Observer, Run
 from streamfit.run.shard import Handling
 from streamfit.run.source import Reject, Source
 from streamfit.snapshots import storage
 from streamfit.snapshots.folder import StateFolder
 
 PLAN = "plan.json"
+
+Report = Callable[[float | None], None]  # hears what share of some work is done, if that is known
 
 
 @dataclass(frozen=True, repr=False)  # engines log their tasks, and a folder's URL may hold a secret
@@ -34,7 +36,7 @@ class MapStep:
     workspace: str | None = None  # the folder where pieces keep their checkpoints
     token: str = ""  # tells this pass from any other
 
-    def fit_piece(self, piece: Source) -> Fit:
+    def fit_piece(self, piece: Source, report: Report | None = None) -> Fit:
         if folder := self.folder_of(piece):
             try:
                 storage.read(f"{self.workspace}/{PLAN}")
@@ -44,6 +46,7 @@ class MapStep:
                     "that all the workers share, and no other run may use it meanwhile"
                 ) from None
         run = _PieceRun(piece, self.job, replace(self.handling, folder=folder))
+        run.observers += [_Reporter(report)] if report else []
         run.start = self.start
         return run.fitted(self.names)
 
@@ -69,12 +72,14 @@ def reduce_step(fits: Iterable[Fit]) -> Fit:
 class Engine:
     """What runs the two steps. This one takes the pieces in turn, in its own process."""
 
+    report: Report | None = None  # to be called, from the run's thread, as a pass goes on
+
     def parts(self) -> int:
         """How many pieces it would like."""
         return 1
 
     def run(self, step: MapStep, pieces: Sequence[Source]) -> Fit:
-        return reduce_step(map(step.fit_piece, pieces))
+        return reduce_step(step.fit_piece(piece, self.report) for piece in pieces)
 
     def close(self) -> None:
         """Let go of the workers, whatever they are doing."""
@@ -82,6 +87,14 @@ class Engine:
 
 def digest(value: Any) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:32]
+
+
+@dataclass
+class _Reporter(Observer):
+    report: Report
+
+    def on_tick(self, run: Run) -> None:
+        self.report(run.share_done())
 
 
 class _PieceRun(Run):

@@ -28,6 +28,7 @@ class Tally(Struct, kw_only=True):
 
     records: int = 0
     rejected: int = 0
+    tombstones: int = 0  # among the rejected
     late: int = 0  # records that came after their period had closed
     expired: int = 0  # keys
     periods: int = 0  # that have closed
@@ -39,6 +40,7 @@ class Tally(Struct, kw_only=True):
     def merge(self, other: "Tally") -> None:
         self.records += other.records
         self.rejected += other.rejected
+        self.tombstones += other.tombstones
         self.late += other.late
         self.expired += other.expired
         self.periods += other.periods
