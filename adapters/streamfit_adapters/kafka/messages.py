@@ -58,7 +58,7 @@ class Messages:
         return self._binary(VALUE_START, VALUE_LENGTH)
 
     def value(self, index: int) -> bytes:
-        start, length = self._table[index, [VALUE_START, VALUE_LENGTH]]
+        start, length = self._table[index, VALUE_START : VALUE_LENGTH + 1].tolist()
         return self._data[start : start + max(length, 0)].tobytes()
 
     def value_lines(self) -> Bytes:

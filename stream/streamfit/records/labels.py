@@ -1,5 +1,6 @@
 """The identity of labels and keys: their text, whatever type they came in."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
@@ -22,6 +23,11 @@ def label_text(value: Any) -> str | None:
         return str.__str__(value) or None
     if type(value) is int:
         return str(value)
+    if isinstance(value, float | np.floating):
+        if math.isnan(value):
+            return None
+        text = str(int(value)) if float(value).is_integer() else str(value)
+        return np.format_float_positional(value) if "e" in text else text
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, pa.Scalar):
@@ -34,11 +40,6 @@ def label_text(value: Any) -> str | None:
         return value.decode(errors="backslashreplace") or None
     if value is None or type(value).__name__ in ("NAType", "NaTType"):  # the last two are pandas's
         return None
-    if isinstance(value, float | np.floating):
-        if np.isnan(value):
-            return None
-        text = str(int(value)) if float(value).is_integer() else str(value)
-        return np.format_float_positional(value) if "e" in text else text
     return value.isoformat() if isinstance(value, date) else str(value)
 
 
