@@ -1,6 +1,6 @@
 """A snapshot's parameters in formats that other programs read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -11,17 +11,24 @@ from streamfit.errors import UsageError, unknown
 from streamfit.snapshots.snapshot import Snapshot
 from streamfit.snapshots.summary import entries, heading, key_order
 
-_CHUNK = 10_000  # entries
-
 
 def json_chunks(snapshot: Snapshot, key: Sequence[Any] = ()) -> Iterator[bytes]:
-    """The JSON document, a model to a line, in pieces that stay small whatever the keys."""
-    remaining, separator = entries(snapshot, key_order(snapshot, key)), b"\n"
-    yield msgspec.json.encode(heading(snapshot)).removesuffix(b"}") + b',"models":['
-    while chunk := list(islice(remaining, _CHUNK)):
-        yield separator + b",\n".join(map(msgspec.json.encode, chunk))
-        separator = b",\n"
-    yield b"\n]}\n"
+    return json_list(heading(snapshot), "models", entries(snapshot, key_order(snapshot, key)))
+
+
+def json_list(
+    head: Mapping[str, Any], name: str, items: Iterable[Any], at_once: int = 10_000
+) -> Iterator[bytes]:
+    """A document that ends in a list, an item to a line, in pieces of so many items.
+
+    Nothing comes before the first item, so an error there leaves no half document.
+    """
+    start, separator = msgspec.json.encode({**head, name: []}).removesuffix(b"]}"), b"\n"
+    lines = map(msgspec.json.encode, items)
+    while piece := list(islice(lines, at_once)):
+        yield start + separator + b",\n".join(piece)
+        start, separator = b"", b",\n"
+    yield start + b"\n]}\n"
 
 
 def flat_table(snapshot: Snapshot, key: Sequence[Any] = ()) -> pa.Table:

@@ -1,4 +1,4 @@
-"""What the readers of Arrow data share."""
+"""What the adapters that handle Arrow data share."""
 
 import pyarrow as pa
 
@@ -8,3 +8,8 @@ def flattened(table: pa.Table) -> pa.Table:
     while any(pa.types.is_struct(field.type) for field in table.schema):
         table = table.flatten()
     return table
+
+
+def key_tuples(columns: list[pa.Array]) -> list[tuple[str, ...]]:
+    """With no key fields there is one key, which is empty."""
+    return list(zip(*(column.to_pylist() for column in columns), strict=True)) if columns else [()]

@@ -1,7 +1,6 @@
 """The commands that look at time: `history`, `diff` and `report`."""
 
 import logging
-from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
 from streamfit.text import short
@@ -26,11 +25,12 @@ def history(
     """Print the parameters over time: of each period alone, and cumulative."""
     from streamfit.snapshots.history import History, period_document
     from streamfit_adapters.cli.display import print_bytes
+    from streamfit_adapters.exports import json_list
 
     periods = History(folder).required()
     if as_json:
         documents = (period_document(*period) for period in periods.rows(key or ()))
-        print_bytes(_json_list({"every": periods.setup.every}, "periods", documents))
+        print_bytes(json_list({"every": periods.setup.every}, "periods", documents, at_once=1))
     else:
         _print_history(periods, key or [])
 
@@ -54,12 +54,13 @@ def diff(
     """Rank what moved between two periods or fits, and say whether it is more than noise."""
     from streamfit.drift import api
     from streamfit_adapters.cli.display import print_bytes
+    from streamfit_adapters.exports import json_list
 
     found = api.diff(before, after, at=at or (), alpha=alpha, independent=independent)
     if as_json:
         document = found.to_dict()
         models = document.pop("models")
-        print_bytes(_json_list(document, "models", models))
+        print_bytes(json_list(document, "models", models))
     else:
         _print_diff(found)
     for notice in found.notices:
@@ -78,17 +79,6 @@ def report(
     refuse_replacing(stored, output)
     report(stored, output, key or ())
     log.info("wrote %s", output)
-
-
-def _json_list(head: dict[str, Any], name: str, items: Iterable[Any]) -> Iterator[bytes]:
-    """One document that ends in a list, an item to a line. Nothing comes before the first item."""
-    import msgspec
-
-    start, separator = msgspec.json.encode(head | {name: []}).removesuffix(b"]}"), b"\n"
-    for item in items:
-        yield start + separator + msgspec.json.encode(item)
-        start, separator = b"", b",\n"
-    yield start + b"\n]}\n"
 
 
 def _print_history(periods: "History", key: list[str]) -> None:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from streamfit.errors import StreamfitError
 from streamfit.run.loop import Observer, Run
 from streamfit.text import printable
+from streamfit_adapters.tables import key_tuples
 
 log = logging.getLogger("streamfit")
 
@@ -68,8 +69,3 @@ def _keys_by_shard(run: Run) -> dict[str, list[pa.Array]]:
             if (stored := folder.newest(name)) and stored.header.tally.records:
                 keys[name] = stored.key_columns
     return dict(sorted(keys.items()))
-
-
-def key_tuples(columns: list[pa.Array]) -> list[tuple[str, ...]]:
-    """With no key fields there is one key, which is empty."""
-    return list(zip(*(column.to_pylist() for column in columns), strict=True)) if columns else [()]

@@ -24,9 +24,9 @@ from streamfit.snapshots.summary import entries
 from streamfit_adapters.kafka.client import explained
 from streamfit_adapters.kafka.cluster import Cluster
 from streamfit_adapters.kafka.messages import split
-from streamfit_adapters.kafka.order import key_tuples
 from streamfit_adapters.kafka.output import TopicWriter
 from streamfit_adapters.kafka.settings import Address, Config, read_settings
+from streamfit_adapters.tables import key_tuples
 
 _STATISTIC = np.dtype("<f8")
 

@@ -32,7 +32,7 @@ def padded(text: bytes | pa.Buffer) -> pa.Buffer:
 def word_at(text: Bytes, at: int) -> np.uint64:
     """Eight bytes as a number, the first lowest. Any that lie outside the text are arbitrary."""
     if np.uint64(np.int64(at)) <= np.uint64(len(text) - 8):  # a negative place looks huge
-        return np.uint64(peek(text.ctypes.data + at, np.uint64))
+        return np.uint64(peek(text.ctypes.data + int(at), np.uint64))
     inside = 0 if at < 0 else len(text) - 8
     word, shift = peek(text.ctypes.data + inside, np.uint64), np.uint64(8 * (abs(at - inside) & 7))
     return np.uint64(word << shift if at < 0 else word >> shift)

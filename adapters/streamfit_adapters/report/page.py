@@ -29,6 +29,7 @@ from streamfit.text import short
 from streamfit_adapters.drift_text import interval_text, side_text
 from streamfit_adapters.report.drawings import is_wide, plot
 from streamfit_adapters.report.figures import draw_trends, picture
+from streamfit_adapters.tables import key_tuples
 
 _CARDS, _MOST_KEYS = 12, 6  # drawn for all models together, and for each
 _MOVERS, _REJECTS, _PERIODS = 8, 50, 200
@@ -98,8 +99,7 @@ def _facts(snapshot: Snapshot, history: History | None) -> dict[str, int]:
 
 
 def _keys(snapshot: Snapshot, rows: Ints) -> list[tuple[str, ...]]:
-    columns = [column.take(rows).to_pylist() for column in snapshot.key_columns]
-    return list(zip(*columns, strict=True)) if columns else [()]
+    return key_tuples([column.take(rows) for column in snapshot.key_columns])
 
 
 def _movers(snapshot: Snapshot, rows: Ints, moved: Diff | None) -> list[dict[str, Any]]:
