@@ -10,6 +10,7 @@ from streamfit.families.components.choice import components_for, shape_of
 from streamfit.families.components.starts import spread_of
 from streamfit.families.components.steps import log_densities, matching, to_shares
 from streamfit.families.family import Names
+from streamfit.families.mixture.cells import grouped
 
 MEANS = np.array([[0, 1, 2], [5, -3, 1]])
 COVS = np.array([[[2, 1, 0.5], [1, 3, -1], [0.5, -1, 1]], np.diag([1, 4, 9])])
@@ -21,10 +22,12 @@ def built(**named):
     return components, components.from_named(named, labels), Names("abc"[:d], labels)
 
 
-def test_gaussian_densities_are_marginals_of_the_fields_present():
+@pytest.mark.parametrize("in_runs", [False, True])
+def test_gaussian_densities_are_marginals_of_the_fields_present(in_runs):
     components, params, _ = built(means=MEANS, covs=COVS)
     rng = np.random.default_rng(0)
     records = np.where(rng.random((300, 3)) < 0.3, np.nan, rng.normal(size=(300, 3)))
+    records = grouped(records) if in_runs else records
     logs = log_densities(components, params, records)
     for mean, cov, line in zip(MEANS, COVS, logs, strict=True):
         for x, log in zip(records[::5], line[::5], strict=True):

@@ -267,6 +267,15 @@ def test_live_surprise_follows_the_filtered_state():
     assert model.surprise([10.0, 10.0])[1] < model.surprise(10.0) - 3
 
 
+@pytest.mark.parametrize("seconds", [1, 50])
+def test_a_time_window_scores_by_a_fit_to_all_its_panes(seconds):
+    values = np.random.default_rng(0).normal(np.repeat([0, 10], 200))
+    window = sf.Window(sf.HMM(2), "1m")
+    window.update_many(values, t=np.linspace(0, seconds, 400))
+    assert window.surprise(10.0) == pytest.approx(math.log(2 * math.pi) / 2, abs=0.2)
+    assert window.means.ravel() == pytest.approx([0, 10], abs=0.2)
+
+
 def test_nothing_learned_is_undefined():
     for model in (sf.HMM(2), fitted(2, [np.nan] * 40)):
         assert np.isnan(model.transitions).all()

@@ -55,6 +55,18 @@ def test_the_step_across_a_break_counts_once_and_only_within_a_sequence():
         assert separate.initial_counts == {"a": 1, "b": 1}
 
 
+@pytest.mark.parametrize("labels", [7, 200])
+def test_a_long_batch_counts_as_its_pieces_do(labels):
+    codes = np.random.default_rng(0).integers(labels, size=25_000)
+    whole, pieces = chain_of([3, None, 5]), chain_of([3, None, 5])
+    whole.update_many(codes)
+    for piece in np.split(codes, 5):
+        pieces.update_many(piece)
+    for chain in (whole, pieces):
+        chain.update(2)
+    assert whole.params() == pieces.params()
+
+
 def test_keys_keep_their_own_context():
     keyed = sf.Keyed(sf.MarkovChain())
     keyed.update_many([1, 2, 1, 2], list("axby"))

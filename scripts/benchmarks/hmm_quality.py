@@ -1,6 +1,6 @@
 """Held-out log-likelihood of one-pass hidden Markov models, beside hmmlearn's best of 3 starts.
 
-usage: python scripts/benchmarks/hmm_quality.py [FIRST_SEED [MODELS [RECORDS]]]
+usage: cd scripts && python -m benchmarks.hmm_quality [FIRST_SEED [MODELS [RECORDS]]]
 
 A gap is hmmlearn's figure minus ours, in nats a record, so below 0 ours is better. The real data
 sets come from the folder that STREAMFIT_DATA names.
@@ -15,9 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 import streamfit as sf
+from benchmarks.mixture_quality import sensor
 
 SHARDS = 8
 STRETCH = 200  # records of a real series; every fifth stretch is held out
+FEW = 50_000  # records, below which a real series holds out each of its five parts in turn
 
 
 class Task(NamedTuple):
@@ -58,34 +60,46 @@ def simulated(seed, records):
     return Task(name, len(truth.initial), family, train, test, *np.zeros((2, records)))
 
 
+def folds(name, k, values, family="gaussian"):
+    values = np.asarray(values, float).reshape(len(values), -1)
+    stretch, name = np.arange(len(values)) // STRETCH, f"{name}, k={k}"
+    for fold in range(0 if len(values) < FEW else 4, 5):
+        held, ids = stretch % 5 == fold, (stretch + 4 - fold) // 5
+        yield Task(name, k, family, values[~held], values[held], ids[~held], ids[held])
+
+
 def real(folder):
+    """The arguments of `folds`. Rename a "fresh" set if a change is tuned on it."""
     import polars as pl
 
-    def task(name, k, values, family="gaussian"):
-        values = np.asarray(values, float).reshape(len(values), -1)
-        stretch = np.arange(len(values)) // STRETCH
-        held, ids = stretch % 5 == 4, stretch // 5
-        name = f"{name}, k={k}, d={values.shape[1]}, {np.sum(~held):,} records"
-        return Task(name, k, family, values[~held], values[held], ids[~held], ids[held])
-
-    sensors = Path(folder, "sensors")
-    machine = pl.read_csv(sensors / "nab_machine_temperature.csv")["value"]
-    yield task("machine temperature", 3, machine)
-    yield task("machine temperature", 5, machine)
-    motes = pl.read_csv(sensors / "telosb_singlehop.csv", infer_schema_length=None)
-    yield task("TelosB motes", 4, motes["humidity", "temperature"])
-    office = np.loadtxt(
-        sensors / "occupancy_datatraining.txt", delimiter=",", skiprows=1, usecols=(2, 3, 5)
-    )
-    yield task("office air", 3, office)
-    beaches = pl.read_csv(sensors / "chicago_beach_water_sensors.csv", infer_schema_length=None)
-    water = beaches.sort("Measurement ID")["Water Temperature"].drop_nulls()
-    yield task("beach water", 4, water)
-    text = Path(folder, "labelled/en_pud-ud-test.conllu").read_text("utf-8").lower()
-    lines = [line[9:] for line in text.splitlines() if line.startswith("# text = ")]
-    letters = [max(ord(c) - 96, 0) for c in " ".join(lines) if c == " " or "a" <= c <= "z"]
-    yield task("English letters", 2, letters, "categorical")
-    yield task("English letters", 4, letters, "categorical")
+    machine = sensor("nab_machine_temperature.csv", "value")
+    office = sensor("occupancy_datatraining.txt", "Temperature", "Humidity", "CO2")
+    beaches = pl.read_csv(
+        Path(folder, "sensors/chicago_beach_water_sensors.csv"), infer_schema_length=None
+    ).sort("Measurement ID")
+    lines = Path(folder, "labelled/en_pud-ud-test.conllu").read_text("utf-8").lower().splitlines()
+    text = " ".join(line[9:] for line in lines if line.startswith("# text = "))
+    letters = [max(ord(c) - 96, 0) for c in text if c == " " or "a" <= c <= "z"]
+    words = [cells for line in lines if (cells := line.split("\t"))[0].isdigit()]
+    tags = np.unique([cells[3] for cells in words], return_inverse=True)[1]
+    buoy = "ndbc_41002_realtime.txt"
+    return [
+        ("machine temperature", 3, machine),
+        ("machine temperature", 5, machine),
+        ("TelosB motes, 2 fields", 4, sensor("telosb_singlehop.csv", "humidity", "temperature")),
+        ("office air, 3 fields", 3, office),
+        ("beach water", 4, beaches["Water Temperature"].drop_nulls()),
+        ("English letters", 2, letters, "categorical"),
+        ("English letters", 4, letters, "categorical"),
+        ("fresh: changes of machine temperature", 2, np.diff(machine, axis=0)),
+        ("fresh: changes of office CO2", 3, np.diff(office[:, 2])),
+        ("fresh: buoy wind and gusts", 3, sensor(buoy, "WSPD", "GST")),
+        ("fresh: buoy pressure and sea temperature", 4, sensor(buoy, "PRES", "WTMP")),
+        ("fresh: log beach turbidity", 3, np.log1p(beaches["Turbidity"].drop_nulls())),
+        ("fresh: English word lengths", 3, [len(cells[1]) for cells in words], "poisson"),
+        ("fresh: English parts of speech", 3, tags, "categorical"),
+        ("fresh: English parts of speech", 6, tags, "categorical"),
+    ]
 
 
 def peer_model(k, family, seed, **options):
@@ -132,20 +146,24 @@ def fitted(task, shards):
     return total
 
 
-def main(first_seed=1000, models=4, records=60_000):
-    tasks = [simulated(seed, records) for seed in range(first_seed, first_seed + models)]
-    tasks += real(folder) if (folder := os.environ.get("STREAMFIT_DATA")) else []
-    print(
-        f"| data | hmmlearn | gap, one stream | gap, {SHARDS} shards | gaps on the training data |"
-    )
+def gaps(task):
+    """Held out and then in training, each for one stream and for shards."""
+    fits = [best_of_three(task), fitted(task, 1).params(), fitted(task, SHARDS).params()]
+    new = np.array([level(params, task.test, task.test_ids) for params in fits])
+    old = np.array([level(params, task.train, task.train_ids) for params in fits])
+    return [*(new[0] - new[1:]), *(old[0] - old[1:])]
+
+
+def main(first_seed=5000, models=24, records=60_000):
+    sets = [[simulated(seed, records)] for seed in range(first_seed, first_seed + models)]
+    if folder := os.environ.get("STREAMFIT_DATA"):
+        sets += [list(folds(*arguments)) for arguments in real(folder)]
+    print(f"| data | one stream | {SHARDS} shards | worst fold | in training |")
     print("|---|--:|--:|--:|--:|")
-    for task in tasks:
-        fits = [best_of_three(task), fitted(task, 1).params(), fitted(task, SHARDS).params()]
-        new = np.array([level(params, task.test, task.test_ids) for params in fits])
-        old = np.array([level(params, task.train, task.train_ids) for params in fits])
-        cells = [f"{figure:.4f}" for figure in (new[0], *(new[0] - new[1:]))]
-        cells.append(", ".join(f"{gap:.4f}" for gap in old[0] - old[1:]))
-        print(f"| {task.name} | {' | '.join(cells)} |", flush=True)
+    for tasks in sets:
+        found = np.array([gaps(task) for task in tasks])
+        figures = *found[:, :2].mean(axis=0), found[:, :2].max(), found[:, 2].mean()
+        print(f"| {tasks[0].name} | {' | '.join(f'{gap:.4f}' for gap in figures)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ import numpy as np
 import streamfit as sf
 
 ORDERS = ("shuffled", "sorted", "regimes", "8 like shards", "8 disjoint shards")
+FEW = 10_000  # records, below which one fifth is too noisy, so each is held out in turn
 
 
 def drawn(seed, n, k, d, apart, rarest=None, freedom=None, units=1.0):
@@ -57,10 +58,11 @@ def shards(order, train, owners):
     return np.array_split(train if order == "8 like shards" else by_component, 8)
 
 
-def gaps(records, k, covariance="full", reference=reference):
+def gaps(records, k, covariance="full", reference=reference, fold=0):
     """The gap in each order, with a fifth of the records held out."""
     records = np.random.default_rng(0).permutation(records)
-    held_out, train = np.split(records, [len(records) // 5])
+    fifth = len(records) // 5
+    held_out, train = np.split(np.roll(records, -fold * fifth, axis=0), [fifth])
     theirs, owners = reference(train, held_out, k, covariance)
     for order in ORDERS:
         merged = sf.Mixture(k, covariance=covariance)
@@ -105,13 +107,18 @@ def data_sets():
         "8 fields, k=8, overlapping": (lambda: drawn(108, 250_000, 8, 8, 1), 8),
         "32 fields, k=4": (lambda: drawn(109, 62_500, 4, 32, 0.5), 4),
         "real: colours of flower.jpg, k=6": (lambda: pixels("flower.jpg", 2), 6),
+        "2 fields, k=10": (lambda: drawn(201, 62_500, 10, 2, 4), 10),
+        "3 fields, k=6, heavy tails": (lambda: drawn(202, 62_500, 6, 3, 2, freedom=5), 6),
+        "5 fields, k=12": (lambda: drawn(203, 62_500, 12, 5, 2), 12),
+        "6 fields, k=6, overlapping": (lambda: drawn(204, 125_000, 6, 6, 1), 6),
+        "8 fields, k=8, overlapping, A": (lambda: drawn(205, 125_000, 8, 8, 1), 8),
+        "8 fields, k=8, overlapping, B": (lambda: drawn(206, 125_000, 8, 8, 1), 8),
         # Nothing was tuned on the fresh sets. Rename any that a change is tuned on.
-        "fresh: 2 fields, k=10": (lambda: drawn(201, 62_500, 10, 2, 4), 10),
-        "fresh: 3 fields, k=6, heavy tails": (lambda: drawn(202, 62_500, 6, 3, 2, freedom=5), 6),
-        "fresh: 5 fields, k=12": (lambda: drawn(203, 62_500, 12, 5, 2), 12),
-        "fresh: 6 fields, k=6, overlapping": (lambda: drawn(204, 125_000, 6, 6, 1), 6),
-        "fresh: 8 fields, k=8, overlapping, A": (lambda: drawn(205, 125_000, 8, 8, 1), 8),
-        "fresh: 8 fields, k=8, overlapping, B": (lambda: drawn(206, 125_000, 8, 8, 1), 8),
+        "fresh: 1 field, k=3, 1,000 records": (lambda: drawn(301, 1250, 3, 1, 3), 3),
+        "fresh: 1 field, k=6": (lambda: drawn(302, 62_500, 6, 1, 6), 6),
+        "fresh: 3 fields, k=8, 2,000 records": (lambda: drawn(303, 2500, 8, 3, 3), 8),
+        "fresh: 4 fields, k=7, heavy tails": (lambda: drawn(304, 62_500, 7, 4, 2, freedom=6), 7),
+        "fresh: 10 fields, k=5, overlapping": (lambda: drawn(305, 62_500, 5, 10, 0.7), 5),
     }
     if os.environ.get("STREAMFIT_DATA"):
         beach, buoy = "chicago_beach_water_sensors.csv", "ndbc_41002_realtime.txt"
@@ -120,16 +127,24 @@ def data_sets():
             "real: lake temperature, k=3": (lambda: sensor(beach, lake[0]), 3),
             "real: lake, 3 fields, k=4": (lambda: sensor(beach, *lake), 4),
             "real: buoy, 3 fields, k=3": (lambda: sensor(buoy, "WDIR", "PRES", "WTMP"), 3),
-            "fresh: buoy, other fields, k=4": (lambda: sensor(buoy, "WVHT", "APD", "MWD"), 4),
+            "real: buoy waves, k=4": (lambda: sensor(buoy, "WVHT", "APD", "MWD"), 4),
+            "fresh: buoy wind, k=3": (lambda: sensor(buoy, "WSPD", "GST", "WDIR"), 3),
+            "fresh: buoy periods, k=3": (lambda: sensor(buoy, "DPD", "APD"), 3),
+            "fresh: lake turbidity and depth, k=4": (
+                lambda: sensor(beach, "Turbidity", "Transducer Depth"),
+                4,
+            ),
         }
     return sets
 
 
 def main(word="", reference=reference):
-    print("| data | " + " | ".join(ORDERS) + " |\n|---|" + "--:|" * len(ORDERS))
-    for name, (records, *model) in data_sets().items():
+    print("| data | " + " | ".join(ORDERS) + " | worst fold |\n|---|" + "--:|" * (len(ORDERS) + 1))
+    for name, (read, *model) in data_sets().items():
         if word in name:
-            cells = [f"{gap:.3f}" for gap in gaps(records(), *model, reference=reference)]
+            folds = range(5 if len(records := read()) < FEW else 1)
+            found = np.array([[*gaps(records, *model, reference=reference, fold=f)] for f in folds])
+            cells = [f"{gap:.3f}" for gap in (*found.mean(axis=0), found.max())]
             print("| " + " | ".join([name, *cells]) + " |", flush=True)
 
 

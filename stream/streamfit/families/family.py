@@ -237,6 +237,13 @@ class Family(Compilable):
         """Return a stale row, of any length, made ready to score."""
         raise NotImplementedError
 
+    def collector(self) -> "Family":
+        """This family for rows that never score, and so need no fit while they learn.
+
+        If that is another family, `refreshed` makes one of its rows fit to score.
+        """
+        return self
+
     def unwrap(self, state: "State") -> "State":
         """The state of the family inside this one, if it wraps another."""
         return state

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from streamfit.arrays import Codes, Floats, Ints
-from streamfit.families.family import DIGEST, WEIGHT, copy
+from streamfit.families.family import DIGEST, WEIGHT, Family, copy
 from streamfit.forgetting.windowed import BODY, FRESH_UNTIL, SEEN, WindowFamily
 from streamfit.state import State
 
@@ -21,6 +21,7 @@ _NO_PANE = -1
 
 class TimeWindowFamily(WindowFamily):
     seconds: float
+    of_panes: Family  # the inner family's `collector`
 
     def width(self) -> int:
         return self.heap_start() + self.inner.width()
@@ -57,7 +58,7 @@ class TimeWindowFamily(WindowFamily):
         if pane == _NO_PANE:
             return len(row)
         start, end = self.bounds(row, pane)
-        wanted = self.inner.room(row[start:end], x[: self.columns])
+        wanted = self.of_panes.room(row[start:end], x[: self.columns])
         heap_size = self.live_start(row) - self.heap_start()
         if wanted in (DIGEST, end - start) or row[HEAP_USED] + wanted <= heap_size:
             return DIGEST if wanted == DIGEST else len(row)
@@ -88,7 +89,7 @@ class TimeWindowFamily(WindowFamily):
             return
         start, end = self.bounds(row, pane)
         inner_row = row[start:end]
-        wanted = self.inner.room(inner_row, record)
+        wanted = self.of_panes.room(inner_row, record)
         if wanted != len(inner_row):
             roomier = row[self.rehouse(row, pane, wanted) :][:wanted]
             self.inner.move(inner_row, roomier)
@@ -125,7 +126,7 @@ class TimeWindowFamily(WindowFamily):
     def digest(self, row: Floats, x: Floats) -> Floats:
         pane = self.pane_for(row, x)
         full = row[slice(*self.bounds(row, pane))]
-        digested = self.inner.digest(full, x[: self.columns])
+        digested = self.of_panes.digest(full, x[: self.columns])
         if len(digested) == len(full):
             full[:] = digested
             return row
@@ -139,7 +140,7 @@ class TimeWindowFamily(WindowFamily):
         other = other.copy()
         self.roll(row, int(other[NEWEST]))
         self.roll(other, int(row[NEWEST]))
-        panes, theirs = (State.of_rows(self.inner, self._panes(each)) for each in (row, other))
+        panes, theirs = (State.of_rows(self.of_panes, self._panes(each)) for each in (row, other))
         panes.merge(theirs, np.arange(PANES, dtype=np.int32), consecutive)
         for total in (WEIGHT, SEEN, TOO_LATE, slice(COUNTS, STARTS)):
             row[total] += other[total]
@@ -148,7 +149,7 @@ class TimeWindowFamily(WindowFamily):
 
     def unwrap(self, state: State) -> State:
         heap, starts, width = state.rows.heap, state.rows.starts[: len(state)], self.inner.width()
-        whole, slots = state.blank(self.inner), np.arange(len(state), dtype=np.int32)
+        whole, slots = state.blank(self.of_panes), np.arange(len(state), dtype=np.int32)
         for age in reversed(range(PANES)):
             pane: Ints = (heap[starts + NEWEST].astype(np.int64) - age) % PANES
             if heap[starts + COUNTS + pane].any():
@@ -161,7 +162,11 @@ class TimeWindowFamily(WindowFamily):
                 )
                 whole.merge(self.inner_view(state, at, sizes), slots, consecutive=True)
         whole.missing[:] = state.missing
-        return whole
+        if self.of_panes is self.inner:
+            return whole
+        return whole.like(self.inner, whole.rows, len(whole)).with_rows(
+            map(self.inner.refreshed, whole)
+        )
 
     def own_params(self, state: State) -> dict[str, Floats]:
         heap, starts = state.rows.heap, state.rows.starts[: len(state)]

@@ -35,7 +35,7 @@ class Window(Forgetful):
     def _wrap(self, inner: Family, columns: int) -> Family:
         exact = not (inner.grows or inner.in_blocks or inner.is_sequence)
         if self._timed:
-            return TimeWindowFamily(inner, columns, True, exact, self._length)
+            return TimeWindowFamily(inner, columns, True, exact, self._length, inner.collector())
         if not self._length.is_integer():
             raise UsageError(f"a window holds a whole number of records, not {self._length}")
         labels = np.flatnonzero([kind is Kind.LABEL for kind in inner.kinds])

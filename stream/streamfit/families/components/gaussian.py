@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from streamfit.arrays import Floats
+from streamfit.arrays import Floats, Ints
 from streamfit.compiled.jit import helper
 from streamfit.compiled.memory import scratch
 from streamfit.errors import UsageError
-from streamfit.families.components import normal
+from streamfit.families.components import chunks, normal
 from streamfit.families.components.normal import COVARIANCE, FACTOR, MEAN, part
 from streamfit.families.components.protocol import (
     KNOWN,
@@ -39,11 +40,11 @@ class GaussianComponents(Components):
     moments: MultivariateFamily
 
     def log_densities(self, params: Floats, records: Floats, out: Floats) -> None:
-        normal.log_densities(params, records, self.d, self.diagonal, out)
+        chunks.log_densities(params, records, self.d, self.diagonal, out)
 
     def accumulate(self, params: Floats, records: Floats, shares: Floats, stats: Floats) -> None:
         for j in range(len(params)):
-            normal.accumulate(params[j], records, shares[j], self.d, self.diagonal, stats[j])
+            chunks.accumulate(params[j], records, shares[j], self.d, self.diagonal, stats[j])
 
     def maximise(self, stats: Floats, spread: Floats, params: Floats) -> None:
         for j in range(len(params)):
@@ -107,8 +108,7 @@ class GaussianComponents(Components):
 
     def means_and_covs(self, params: Floats) -> tuple[Floats, Floats]:
         """[k, d] and [k, d, d]."""
-        covs = square(params[:, MEAN + self.d :].T, self.d).transpose(2, 0, 1)
-        return params[:, MEAN : MEAN + self.d], covs
+        return params[:, MEAN : MEAN + self.d], params[:, MEAN + self.d + places(self.d)]
 
     def named(self, params: Floats, spread: Floats, names: Names) -> dict[str, Any]:
         (means, covs), seen = self.means_and_covs(params), np.where(spread > 0, 1, np.nan)
@@ -144,6 +144,12 @@ class GaussianComponents(Components):
         for j, (mean, cov) in enumerate(zip(*self.means_and_covs(params), strict=True)):
             records[chosen == j] = mean + records[chosen == j] @ np.linalg.cholesky(cov).T
         return records
+
+
+@cache
+def places(d: int) -> Ints:
+    """[d, d]: where a triangle has each entry of its matrix."""
+    return square(np.arange(triangle(d), dtype=float), d).astype(np.int64)
 
 
 def gaussian_components(d: int, diagonal: bool = False) -> GaussianComponents:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamfit import limits
-from streamfit.arrays import Codes, Floats
+from streamfit.arrays import Floats
 from streamfit.compiled.jit import helper
 from streamfit.compiled.memory import scratch
 from streamfit.errors import LimitError, UsageError
@@ -61,15 +61,6 @@ class LabelComponents(Components):
 
     def is_nominal(self) -> bool:
         return True
-
-    def relabel(self, row: Floats, codes: Codes, relabelled: Floats, is_params: bool) -> None:
-        for at in range(len(relabelled)):
-            relabelled[at] = row[at] if at < FIRST else math.nan if is_params else 0.0
-        for code in range(min((len(row) - FIRST) // self.d, len(codes))):
-            for field in range(self.d):
-                value = row[FIRST + code * self.d + field]
-                if not math.isnan(value) if is_params else value != 0:
-                    relabelled[FIRST + codes[code] * self.d + field] = value
 
     def logpdf(self, row: Floats, x: Floats) -> float:
         total = 0.0

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamfit.arrays import Codes, Floats
+from streamfit.arrays import Floats
 from streamfit.compiled.jit import Compilable, helper, kernel, view
 from streamfit.compiled.memory import segment
 from streamfit.errors import UsageError
@@ -75,11 +75,6 @@ class Components(Compilable):
     def scale(self, row: Floats, factor: float) -> None:
         for i in range(len(row)):
             row[i] *= factor
-
-    def relabel(self, row: Floats, codes: Codes, relabelled: Floats, is_params: bool) -> None:
-        """Write a row with each code `c` as `codes[c]` into one that is wide enough for them."""
-        for i in range(len(row)):
-            relabelled[i] = row[i]
 
     # One record, whose first d numbers are its fields. `row` is one component's parameters.
 
@@ -153,12 +148,22 @@ class Components(Compilable):
 
 
 KNOWN = 2.0**50  # the weight behind parameters that are given rather than learned
+UNUSED = 1e-9  # the share of the weight below which a component is reported so
 
 
 @kernel()
 def maximise(components: Components, stats: Floats, spread: Floats, params: Floats) -> None:
     """The M-step, for Python."""
     components.maximise(stats, spread, params)
+
+
+@kernel()
+def combine(components: Components, stats: Floats, factor: float, others: Floats) -> None:
+    """Scale statistics in place, and then merge in the `others`, if there are any."""
+    for j in range(len(stats)):
+        components.scale(stats[j], factor)
+        if len(others):
+            components.merge(stats[j], others[j])
 
 
 def given(named: dict[str, Any], *names: str) -> list[Any]:

@@ -1,4 +1,4 @@
-"""From log-densities to shares, log-densities for Python, and the matching of components."""
+"""What rounds of EM share, log-densities for Python, and the order of components."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from streamfit.arrays import Floats, Ints
 from streamfit.compiled.jit import helper, kernel
-from streamfit.compiled.memory import scratch
+from streamfit.compiled.memory import scratch, segment
 from streamfit.compiled.vector import exp_of_negative
 from streamfit.families.components.protocol import Components
 
@@ -59,6 +59,26 @@ def _log_of_total(total: float) -> float:
     return 2 * z * series + halvings * _LOG_2
 
 
+@helper(simd=True)
+def overshoot(values: Floats, last: Floats, crawled: int) -> None:
+    """Carry an E-step's results on past their change from the `last`, but not below their half.
+
+    Where components overlap, EM crawls. This is Nesterov's momentum, which grows with the rounds
+    that have `crawled` in a row; the first only fills in `last`. Shares that are carried on still
+    give valid parameters, whatever the family.
+    """
+    flat, momentum = segment(values, 0, values.size), (crawled - 1) / (crawled + 1)
+    for i in range(len(flat)):
+        value = flat[i]
+        beyond = value + momentum * (value - last[i]) if crawled > 1 else value
+        flat[i], last[i] = beyond if beyond > value / 2 else value / 2, value
+
+
+@helper()
+def is_crawling(gain: float, last_gain: float) -> bool:
+    return gain > max(0.3 * last_gain, 0.0)
+
+
 @kernel()
 def _log_densities(components: Components, params: Floats, records: Floats, out: Floats) -> None:
     components.log_densities(params, records, out)
@@ -78,11 +98,12 @@ def distances(components: Components, params: Floats, others: Floats, records: F
 
     It is estimated on records, which should cover both, so it needs only log-densities.
     """
-    logs = np.vstack([log_densities(components, rows, records) for rows in (params, others)])
-    roots = np.maximum(logs - np.maximum(logs.max(axis=0), -1e300), -600) / 2
-    roots = np.exp(roots - roots.max(axis=1, keepdims=True))
-    roots /= np.linalg.norm(roots, axis=1, keepdims=True)
-    return np.asarray(-np.log(roots[: len(params)] @ roots[len(params) :].T))
+    logs = log_densities(components, np.concatenate([params, others]), records)
+    roots = np.maximum(logs - logs.max(axis=0, initial=-1e300), -600)
+    roots = np.exp((roots - roots.max(axis=1, keepdims=True)) / 2)
+    products = roots @ roots.T
+    k, lengths = len(params), np.sqrt(products.diagonal())
+    return np.asarray(-np.log(products[:k, k:] / lengths[:k, None] / lengths[k:]))
 
 
 def matching(components: Components, params: Floats, others: Floats, records: Floats) -> Ints:

@@ -14,7 +14,8 @@ import numpy as np
 from streamfit.arrays import Floats, Ints
 from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import segment
-from streamfit.families.components.protocol import Components
+from streamfit.families.components.protocol import Components, combine
+from streamfit.families.components.steps import is_crawling, overshoot
 from streamfit.families.family import copy
 from streamfit.families.hmm.posterior import LEAST_CHANCE, expect, padded
 from streamfit.families.hmm.steps import STEP_WEIGHT
@@ -84,13 +85,13 @@ class BaumWelch:
 
     def absorb(self, fit: Fit, other: Fit) -> None:
         """Add the statistics of the steps that came next."""
-        _absorb(self.components.packed, fit.stats, other.stats, 1.0)
+        combine(self.components.packed, fit.stats, 1.0, other.stats)
         fit.counts += other.counts
         fit.log_likelihood += other.log_likelihood
         fit.belief = other.belief
 
     def scale(self, fit: Fit, factor: float) -> None:
-        _absorb(self.components.packed, fit.stats, fit.stats[:0], factor)
+        combine(self.components.packed, fit.stats, factor, fit.stats[:0])
         fit.counts *= factor
         fit.log_likelihood *= factor
 
@@ -127,11 +128,7 @@ def _run(
     rounds: int,
     tolerance: float,
 ) -> float:
-    """As `BaumWelch.run`, in place.
-
-    Where states overlap, EM crawls. So while its gains shrink slowly, each M-step is given shares
-    that lie further along their way, with Nesterov's momentum; a loss stops that at once.
-    """
+    """As `BaumWelch.run`, in place."""
     k, n = shares.shape
     forward, lines = np.empty((n + 1, padded(k))), np.zeros((n, padded(k)))
     last_shares, last_counts = np.empty(shares.size), np.empty(counts.size)
@@ -153,24 +150,14 @@ def _run(
         log_likelihood, gain, last_gain = reached, reached - log_likelihood, gain
         if done == rounds or abs(gain) <= tolerance * weight:
             break
-        crawled = crawled + 1 if gain > max(0.3 * last_gain, 0.0) else 0
+        crawled = crawled + 1 if is_crawling(gain, last_gain) else 0
         if crawled:
-            momentum = (crawled - 1) / (crawled + 1)
-            _overshoot(segment(shares, 0, shares.size), last_shares, momentum)
-            _overshoot(segment(counts, 0, counts.size), last_counts, momentum)
+            overshoot(shares, last_shares, crawled)
+            overshoot(counts, last_counts, crawled)
     stats.fill(0.0)
     components.accumulate(params, steps, shares, stats)
     copy(forward[n, :k], belief)
     return log_likelihood
-
-
-@helper(simd=True)
-def _overshoot(values: Floats, last: Floats, momentum: float) -> None:
-    """Carry values on past their change from the `last`, but not below half of themselves."""
-    for i in range(len(values)):
-        value = values[i]
-        beyond = value + momentum * (value - last[i]) if momentum else value
-        values[i], last[i] = beyond if beyond > value / 2 else value / 2, value
 
 
 @helper(checked=False, inline=False)
@@ -211,11 +198,3 @@ def _maximise(
 
 
 _maximise_kernel = kernel(checked=False)(_maximise)
-
-
-@kernel(checked=False)
-def _absorb(components: Components, stats: Floats, others: Floats, factor: float) -> None:
-    for j in range(len(stats)):
-        components.scale(stats[j], factor)
-        if len(others):
-            components.merge(stats[j], others[j])

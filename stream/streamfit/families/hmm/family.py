@@ -4,6 +4,7 @@ Learning a record only appends it. The filter that scores need catches up when o
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,19 +15,17 @@ from streamfit.compiled.jit import helper
 from streamfit.compiled.memory import scratch, segment
 from streamfit.families import table
 from streamfit.families.components import own_codes
-from streamfit.families.components.protocol import Components, log_sum, row_of
+from streamfit.families.components.protocol import UNUSED, Components, log_sum, row_of
 from streamfit.families.components.steps import log_densities
 from streamfit.families.family import DIGEST, WEIGHT, Family, Names, copy
 from streamfit.families.hmm import rows
 from streamfit.families.hmm.baum_welch import INITIAL, OVERALL, Fit
 from streamfit.families.hmm.inference import Chain, observe, predict
-from streamfit.families.hmm.learner import FIRST_BLOCK, Learner, Mode
+from streamfit.families.hmm.learner import BLOCK, FIRST_BLOCK, Learner, Mode
 from streamfit.families.hmm.rows import FILTERED, HEADER, IS_STARTED, PENDING, SEQUENCE, UNIT
 from streamfit.families.hmm.steps import CONTINUES, EXTRA, LINK, STARTS, STEP_WEIGHT
 from streamfit.families.special import log_or_minus_infinity
 from streamfit.records.kinds import Kind
-
-_UNUSED = 1e-9  # a state's share of the weight
 
 
 class HiddenFamily(Family):
@@ -34,6 +33,7 @@ class HiddenFamily(Family):
     k: int
     memory: int
     seed: int
+    is_live: bool = True  # whether rows keep a fit to score with
 
     is_sequence = True
     grows = True
@@ -49,7 +49,7 @@ class HiddenFamily(Family):
         return False
 
     def room(self, row: Floats, x: Floats) -> int:
-        d, block = self.components.d, max(row[rows.BLOCK], FIRST_BLOCK)
+        d, block = self.components.d, max(row[rows.BLOCK], FIRST_BLOCK if self.is_live else BLOCK)
         if row[PENDING] >= block or (row[IS_STARTED] and not 1e-100 < row[UNIT] < 1e100):
             return DIGEST
         if rows.step_at(row, d, row[PENDING] + 1) <= len(row):
@@ -99,21 +99,19 @@ class HiddenFamily(Family):
         _translate(self, row, x, fields)
         return self.components.log_tail(rows.emissions(row, self.k), expected, fields)
 
-    def blame(self, row: Floats, x: Floats) -> int:
-        fields = scratch(self.components.d)
-        state = self.component(row, x) if len(fields) > 1 else -1
-        if state < 0:
-            return 0
-        _translate(self, row, x, fields)
-        return self.components.blame(row_of(rows.emissions(row, self.k), state, self.k), fields)
-
     def component(self, row: Floats, x: Floats) -> int:
-        joint, likeliest = scratch(self.k), 0
-        if not _log_density(self, row, x, True, joint) > -math.inf:
-            return -1
-        for j in range(self.k):
-            likeliest = j if joint[j] > joint[likeliest] else likeliest
-        return likeliest
+        joint = scratch(self.k)
+        return _likeliest(_log_density(self, row, x, True, joint), joint)
+
+    def scores(self, row: Floats, x: Floats) -> tuple[float, float, int, int]:
+        joint, fields = scratch(self.k), scratch(self.components.d)
+        log_density, blame = _log_density(self, row, x, True, joint), 0
+        state = _likeliest(log_density, joint)
+        if state >= 0:
+            _translate(self, row, x, fields)
+            own = row_of(rows.emissions(row, self.k), state, self.k)
+            blame = self.components.blame(own, fields)
+        return -log_density, self.log_tail(row, x), blame, state
 
     def advance(self, row: Floats, x: Floats) -> None:
         if row[rows.MODEL_SIZE]:
@@ -142,6 +140,17 @@ class HiddenFamily(Family):
     def merged(self, row: Floats, other: Floats, consecutive: bool) -> Floats:
         learner = self.learner(row)
         learner.merge(self.learner(other), consecutive)
+        if self.is_live and learner.is_behind:
+            learner.digest()
+        return rows.pack(learner)
+
+    def collector(self) -> Family:
+        return replace(self, is_live=False)
+
+    def refreshed(self, row: Floats) -> Floats:
+        if not (learner := self.learner(row)).is_behind:
+            return row
+        learner.digest()
         return rows.pack(learner)
 
     def settled(self, row: Floats) -> Floats:
@@ -182,7 +191,7 @@ class HiddenFamily(Family):
             "transitions": fit.chain[:k],
             "weights": fit.chain[OVERALL],
             **self.components.named(fit.params, learner.spread, Names(names.fields, own)),
-            "unused": np.flatnonzero(fit.chain[OVERALL] < _UNUSED).tolist(),
+            "unused": np.flatnonzero(fit.chain[OVERALL] < UNUSED).tolist(),
             "filtered": fit.belief if learner.seen else fit.belief * np.nan,
             "log_likelihood": fit.log_likelihood if learner.weight else math.nan,
         }
@@ -212,6 +221,15 @@ class HiddenFamily(Family):
         if not len(learner.labels):
             return records
         return own_codes.recoded(records, self.components.d, own_codes.shared_codes(learner.labels))
+
+
+@helper()
+def _likeliest(log_density: float, joint: Floats) -> int:
+    """-1 for a record that is impossible, or that there is no fit to score."""
+    likeliest = 0
+    for j in range(len(joint)):
+        likeliest = j if joint[j] > joint[likeliest] else likeliest
+    return likeliest if log_density > -math.inf else -1
 
 
 @helper()

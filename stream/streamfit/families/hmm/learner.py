@@ -76,6 +76,11 @@ class Learner:
         remembered = round(min(self.weight / latest, BLOCK)) if latest > 0 else 0
         return max(remembered, min(3 * self.seen, 256), FIRST_BLOCK)
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether, after a merger, the fit rests on fewer steps than it would in one pass."""
+        return len(self.pending) >= max((_CHECK_GROWTH - 1) * self.seen, self.block)
+
     def digest(self) -> None:
         """Work the pending steps in."""
         if self.mode is Mode.FROZEN:
@@ -119,7 +124,7 @@ class Learner:
                 (other.sample if other.seen else other.pending)[0, LINK] = CONTINUES
             self.pending = np.concatenate([self.pending, other.sample, other.pending])
             self.weight += other.weight
-            if len(self.pending) >= max(min(self.memory, 3 * self.seen), self.block):
+            if len(self.pending) > max(self.memory, self.block):
                 self.digest()
         else:
             self._pool(other, adjoins)

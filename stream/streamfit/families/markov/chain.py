@@ -12,13 +12,11 @@ from streamfit import limits
 from streamfit.errors import LimitError, UsageError
 from streamfit.estimator import Param, Seed
 from streamfit.families.markov.choices import shares
-from streamfit.families.markov.family import MarkovFamily, Tallies, context_text
+from streamfit.families.markov.family import Context, Counts, MarkovFamily, Tallies, context_text
 from streamfit.families.markov.sequences import SequenceEstimator, stationary
 from streamfit.families.priors import checked_prior
 from streamfit.records.inputs import is_scalar
 from streamfit.records.labels import label_text
-
-Context = tuple[str, ...]
 
 
 class MarkovChain(SequenceEstimator):
@@ -123,11 +121,10 @@ class MarkovChain(SequenceEstimator):
 
     def _tables(
         self,
-    ) -> tuple[dict[Context, dict[str, float]], list[str], Callable[[Context], dict[str, float]]]:
+    ) -> tuple[dict[Context, Counts], list[str], Callable[[Context], Counts]]:
         """The counts after each context, the labels, and a function for the chances after one."""
         state, slot = self._settled()
         family = cast(MarkovFamily, state.family)
-        tallies = family.tallies(state[slot], state.names)
-        labels = family.labels(state[slot], state.names)
+        labels, tallies = family.tallies(state[slot], state.names)
         after = cache(lambda at: shares(tallies.get(at, {}), labels, family.prior, of_all=True))
         return tallies, labels, after

@@ -59,23 +59,19 @@ def shares(
 ) -> dict[Label, float]:
     """The fitted chances after one context. Labels with only the prior are listed if `of_all`."""
     total = sum(counts.values()) + prior * len(labels)
-    listed = labels if of_all and prior else counts
-    return {label: (counts.get(label, 0) + prior) / total for label in listed}
+    listed = dict.fromkeys(labels, 0.0) | counts if of_all and prior else counts
+    return {label: (count + prior) / total for label, count in listed.items()}
 
 
 def paths(counts: Floats, trie: int, depth: int) -> dict[tuple[int, ...], float]:
     """The counts at one depth of a trie, apart from zeros, by the label codes that lead to them."""
     cells = table.cells(counts)
-    at = np.flatnonzero(cells[:, table.COUNT] > 0)
-    parents, labels = (
-        np.vstack([cells, np.full(table.CELL, table.ROOT)])
-        .astype(np.int64)
-        .T[[table.PARENT, table.LABEL]]
-    )
-    line = [at]  # each cell, then its parent, and so on; ROOT is the last row, and its own parent
-    for _ in range(depth):
+    parents = np.append(cells[:, table.PARENT], table.ROOT).astype(np.int64)
+    labels = np.append(cells[:, table.LABEL], table.ROOT).astype(np.int64)
+    line = [np.flatnonzero(cells[:, table.COUNT] > 0)]
+    for _ in range(depth):  # each cell, then its parent, and so on; ROOT is last, its own parent
         line.append(parents[line[-1]])
     top = line.pop()
-    found = (top != table.ROOT) & (parents[top] == table.ROOT) & (labels[top] == trie)
-    codes = zip(*(labels[cell[found]].tolist() for cell in reversed(line)), strict=True)
-    return dict(zip(codes, cells[at[found], table.COUNT].tolist(), strict=True))
+    found = np.array(line[::-1])[:, (parents[top] == table.ROOT) & (labels[top] == trie)]
+    codes = zip(*labels[found].tolist(), strict=True)
+    return dict(zip(codes, cells[found[-1], table.COUNT].tolist(), strict=True))

@@ -6,14 +6,17 @@ counted under a context with a GAP in it.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from streamfit import limits
-from streamfit.arrays import Codes, Floats
-from streamfit.compiled.jit import helper
+from streamfit.arrays import Codes, Floats, frozen
+from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import scratch, segment
 from streamfit.families import table
 from streamfit.families.family import WEIGHT, Family, Names, copy
@@ -31,8 +34,11 @@ UNSTARTED, ALL_IN_HEAD, PAST_HEAD = 0, 1, 2
 START, GAP = -1.0, -3.0  # in place of a label
 LABELS, STEPS = 0, 1  # the tops of two tries, label and context → label; the table's first cells
 _ROUNDING = 1e-12
+_MATRIX_LABELS, _WORTH_A_MATRIX = 128, 20_000  # the most labels; the fewest records
 
-Tallies = dict[str, dict[str, float]]
+Context = tuple[str, ...]
+Counts = dict[str, float]
+Tallies = dict[str, Counts]
 
 
 class MarkovFamily(Family):
@@ -132,6 +138,18 @@ class MarkovFamily(Family):
     def kinds(self) -> tuple[Kind, ...]:
         return (Kind.LABEL,)
 
+    def summarise(self, records: Floats) -> Floats | None:
+        """A long sequence of few labels is counted in a matrix, whose pairs are then added."""
+        if self.order > 1 or len(records) < _WORTH_A_MATRIX:
+            return None
+        pairs = np.zeros((_MATRIX_LABELS, _MATRIX_LABELS))
+        if not _count_pairs(frozen(records), pairs):
+            return None
+        cells = int(np.count_nonzero(pairs)) + 2 * _MATRIX_LABELS + 8
+        row = np.zeros(self.table_at() + table.room(np.zeros(table.EMPTY), cells))
+        _add_pairs(self.packed, row, frozen(records), pairs)
+        return row
+
     def settle(self, state: State) -> State:
         return state.with_rows(map(self.settled, state))
 
@@ -141,21 +159,21 @@ class MarkovFamily(Family):
         rewound[PHASE] = UNSTARTED
         return rewound
 
-    def labels(self, row: Floats, names: Names) -> list[str]:
-        seen = choices.paths(row[self.table_at() :], LABELS, 1)
-        return sorted(names.labels[code] for (code,) in seen)
-
-    def tallies(self, row: Floats, names: Names) -> dict[tuple[str, ...], dict[str, float]]:
-        """The counts after each context. Those shorter than `order` begin a sequence."""
-        found: dict[tuple[str, ...], dict[str, float]] = {}
-        paths = choices.paths(row[self.table_at() :], STEPS, self.order + 1)
-        texts = [[names.labels[code] for code in path if code != START] for path in paths]
-        for (*context, label), count in sorted(zip(texts, paths.values(), strict=True)):
-            found.setdefault(tuple(context), {})[label] = count
-        return found
+    def tallies(self, row: Floats, names: Names) -> tuple[list[str], dict[Context, Counts]]:
+        """The labels, and the counts after each context. Short ones begin a sequence."""
+        counts, text = row[self.table_at() :], cache(names.labels.__getitem__)
+        found: dict[tuple[int, ...], Counts] = defaultdict(dict)
+        for path, count in choices.paths(counts, STEPS, self.order + 1).items():
+            found[path[:-1]][text(path[-1])] = count
+        named = {
+            tuple(text(code) for code in context if code != START): dict(sorted(after.items()))
+            for context, after in found.items()
+        }
+        labels = sorted(text(code) for (code,) in choices.paths(counts, LABELS, 1))
+        return labels, dict(sorted(named.items()))
 
     def params(self, row: Floats, names: Names) -> dict[str, Any]:
-        labels, tallies = self.labels(row, names), self.tallies(row, names)
+        labels, tallies = self.tallies(row, names)
         first = tallies.pop((), {})
         counts: Tallies = {label: {} for label in labels} if self.order == 1 else {}
         counts |= {context_text(at): to for at, to in tallies.items() if len(at) == self.order}
@@ -189,6 +207,31 @@ def context_text(labels: Sequence[str]) -> str:
         return labels[0]
     quoted = ('"' + text.replace('"', '""') + '"' for text in labels)
     return ",".join(q if {",", '"'} & set(t) else t for t, q in zip(labels, quoted, strict=True))
+
+
+@kernel(checked=False)
+def _count_pairs(records: Floats, pairs: Floats) -> bool:
+    """False if a label is missing or past the matrix, or if the sequence changes."""
+    for t in range(len(records)):
+        if not (0 <= records[t, 0] < len(pairs) and records[t, 1] == records[0, 1]):
+            return False
+        if t:
+            pairs[int(records[t - 1, 0]), int(records[t, 0])] += 1
+    return True
+
+
+@kernel()
+def _add_pairs(of: MarkovFamily, row: Floats, records: Floats, pairs: Floats) -> None:
+    of.move(row[: of.width()], row)
+    x = scratch(2)
+    copy(records[0, :2], x)
+    of.add(row, x, 1.0)
+    for origin in range(len(pairs)):
+        for label in range(len(pairs)):
+            if pairs[origin, label]:
+                row[CONTEXT], x[0] = origin, label
+                of.add(row, x, pairs[origin, label])
+    row[CONTEXT] = records[-1, 0]
 
 
 @helper()

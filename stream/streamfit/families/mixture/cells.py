@@ -12,16 +12,17 @@ import numpy as np
 from streamfit.arrays import Floats, Ints, Mask
 from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import scratch, segment
-from streamfit.families.components.gaussian import GaussianComponents
+from streamfit.families.components.gaussian import GaussianComponents, places
 from streamfit.families.components.normal import MEAN, PRECISION
 from streamfit.families.family import WEIGHT
 from streamfit.families.mixture.contents import COUNT, Contents
 from streamfit.families.multivariate import ORIGIN
-from streamfit.families.triangles import cholesky, square, triangle
+from streamfit.families.triangles import cholesky, triangle
 
 _MOST_SHELLS = 512  # of one cell
 _FRAMES = 61
 _BLUR = 0.2
+_UNKNOWN_COST = 1e300  # in place of NaN, so that some pair always merges
 
 
 def joined(*parts: Floats) -> Floats:
@@ -38,6 +39,13 @@ def by_pattern(absent: Mask) -> list[Ints]:
     order = np.lexsort(patterns.T)
     changes = (patterns[order[1:]] != patterns[order[:-1]]).any(axis=1)
     return np.split(order, np.flatnonzero(changes) + 1)
+
+
+def grouped(points: Floats) -> Floats:
+    """Points with those that lack the same fields together, since they share a solve."""
+    if points.shape[1] == 2 or not math.isnan(points.sum()):
+        return points
+    return points[np.concatenate(by_pattern(np.isnan(points)))]
 
 
 def absent_in(cells: Floats, d: int) -> Mask:
@@ -74,8 +82,8 @@ def _blur(params: Floats, d: int) -> Floats:
     if not params.size:
         return np.zeros(d)
     main = params[params[:, WEIGHT] >= 0.05 * params[:, WEIGHT].max()]
-    diagonal = [MEAN + d + PRECISION * triangle(d) + triangle(i) + i for i in range(d)]
-    return np.asarray(_BLUR / main[:, diagonal].max(axis=0))
+    precisions = main[:, MEAN + d + PRECISION * triangle(d) + places(d).diagonal()]
+    return np.asarray(_BLUR / precisions.max(axis=0))
 
 
 @kernel(allocates=True, checked=False)
@@ -83,27 +91,34 @@ def _reduce(
     components: GaussianComponents, cells: Floats, size: int, prior: Floats, pseudocount: float
 ) -> None:
     """Merge the pair that loses the least log-likelihood, again and again (Runnalls, 2007)."""
-    n = len(cells)
-    own, costs = np.empty(n), np.empty((n, n))
+    n, diagonal = len(cells), components.diagonal or components.d == 1
+    own, costs = np.empty(n), np.empty((n, n))  # costs[i, j], for j < i
+    nearest, kept, lost = np.zeros(n, np.int64), -1, -1
     costs.fill(math.inf)
-    stale = np.ones(n, np.bool_)
     for _ in range(n - size):
-        for i in range(n):
-            if stale[i]:
-                own[i] = _volume(cells[i], cells[i], 0.0, components.diagonal, prior, pseudocount)
-        least, kept, lost = math.inf, -1, -1
-        for i in range(n):
-            for j in range(i if cells[i, WEIGHT] else 0):
-                if cells[j, WEIGHT] == 0:
-                    continue
-                if stale[i] or stale[j]:
-                    both = _volume(cells[i], cells[j], 1.0, components.diagonal, prior, pseudocount)
-                    costs[i, j] = both - own[i] - own[j]
-                if costs[i, j] < least or kept < 0:
-                    least, kept, lost = costs[i, j], j, i
+        for i in range(n):  # at first every cell is new; from then on, the one that was kept
+            if kept in (-1, i):
+                own[i] = _volume(cells[i], cells[i], 0.0, diagonal, prior, pseudocount)
+        least, was_kept, was_lost = math.inf, kept, lost
+        for i in range(1, n):
+            if not cells[i, WEIGHT]:
+                continue
+            is_new, line = was_kept in (-1, i), costs[i]
+            line[was_lost] = math.inf
+            for j in range(0 if is_new else was_kept, i if is_new else min(was_kept + 1, i)):
+                if cells[j, WEIGHT]:
+                    both = _volume(cells[i], cells[j], 1.0, diagonal, prior, pseudocount)
+                    cost = both - own[i] - own[j]
+                    line[j] = cost if cost < _UNKNOWN_COST else _UNKNOWN_COST
+            if is_new or nearest[i] in (was_kept, was_lost):
+                for j in range(i):
+                    nearest[i] = j if line[j] < line[nearest[i]] else nearest[i]
+            elif line[was_kept] < line[nearest[i]]:
+                nearest[i] = was_kept
+            if line[nearest[i]] < least:
+                least, kept, lost = line[nearest[i]], nearest[i], i
         components.merge(cells[kept], cells[lost])
-        stale.fill(False)
-        cells[lost, WEIGHT], stale[kept] = 0.0, True
+        cells[lost, WEIGHT] = 0.0
 
 
 @helper(checked=False, inline=False)
@@ -136,8 +151,8 @@ def points_of(cells: Floats, d: int, wanted: int) -> Floats:
     """
     if not len(cells):
         return np.zeros((0, d + 1))
-    radii, frames, lower = _design(d)
-    covs = cells[:, lower] / cells[:, WEIGHT, None, None]
+    radii, frames = _design(d)
+    covs = cells[:, ORIGIN + 2 * d + places(d)] / cells[:, WEIGHT, None, None]
     deviations = np.sqrt(covs.diagonal(axis1=1, axis2=2))[:, :, None]
     if d > 1:  # as correlations, whose factor exists whatever the units
         units = np.where(deviations > 0, deviations, 1)
@@ -175,16 +190,11 @@ def _shells(cells: Floats, factors: Floats, wanted: float, radii: Floats, frames
 
 
 @cache
-def _design(d: int) -> tuple[Floats, Floats, Ints]:
-    """The radii for 1, 2, 4, ... shells, end to end; frames; and where a cell has its scatter."""
+def _design(d: int) -> tuple[Floats, Floats]:
+    """The radii for 1, 2, 4, ... shells, end to end; and frames."""
     rng = np.random.default_rng(0)
     squares = np.sort(rng.chisquare(d, 32 * _MOST_SHELLS))
     squares *= d / squares.mean()
     counts = 2 ** np.arange(_MOST_SHELLS.bit_length())
     radii = np.sqrt(np.concatenate([squares.reshape(count, -1).mean(axis=1) for count in counts]))
-    frames = np.linalg.qr(rng.standard_normal((_FRAMES, d, d))).Q
-    return (
-        radii,
-        frames,
-        square(ORIGIN + 2 * d + np.arange(triangle(d), dtype=float), d).astype(int),
-    )
+    return radii, np.linalg.qr(rng.standard_normal((_FRAMES, d, d))).Q

@@ -7,10 +7,11 @@ import numpy as np
 
 from streamfit.arrays import Floats
 from streamfit.compiled.jit import kernel
-from streamfit.families.components.protocol import Components
+from streamfit.families.components.protocol import Components, combine
 from streamfit.families.components.starts import start
-from streamfit.families.components.steps import to_shares
+from streamfit.families.components.steps import is_crawling, overshoot, to_shares
 from streamfit.families.family import WEIGHT
+from streamfit.families.special import log_or_minus_infinity
 
 _CHUNK = 1024  # points whose shares stay in the cache
 _LAST_DIGITS = 1e-14
@@ -34,24 +35,27 @@ def climb(
     tolerance: float = 0.0,
     draws: Floats = _NO_DRAWS,
     finish: bool = False,
+    hurry: bool = False,
 ) -> Fits:
     """Run EM from each of `params` [., k, .], and then from a fresh start for each of `draws`.
 
     A run ends early when a round gains less than `tolerance` in mean log-likelihood. One that is
-    to `finish` goes on while its gains shrink fast, since the last digits are then cheap.
+    to `finish` goes on while its gains shrink fast, since the last digits are then cheap. One in a
+    `hurry` takes momentum where it crawls, in all rounds but its last.
     """
     count, (_, k, width) = len(params) + len(draws), params.shape
     stats_width = width if components.is_nominal() else components.widths()[0]
     fits = Fits(np.zeros((count, k, width)), np.zeros((count, k, stats_width)), np.zeros(count))
     fits.params[: len(params)] = params
     weights = points[:, -1].copy()
-    _climb(components.packed, points, weights, spread, draws, *fits, rounds, tolerance, finish)
+    arguments = components.packed, points, weights, spread, draws, *fits
+    _climb(*arguments, rounds, tolerance, finish, hurry)
     return fits
 
 
 def log_weights_of(params: Floats) -> Floats:
-    with np.errstate(divide="ignore"):
-        return np.asarray(np.log(params[:, WEIGHT] / params[:, WEIGHT].sum()))
+    shares = params[:, WEIGHT] / params[:, WEIGHT].sum()
+    return np.array([log_or_minus_infinity(share) for share in shares.tolist()])
 
 
 @kernel(allocates=True, checked=False)
@@ -67,17 +71,20 @@ def _climb(
     rounds: int,
     tolerance: float,
     finish: bool,
+    hurry: bool,
 ) -> None:
     (count, k, _), n = all_params.shape, len(points)
     log_weights, total = np.empty(k), 0.0
     whole, last = np.empty((k, min(n, _CHUNK))), np.empty((k, n % _CHUNK))
+    last_shares = np.empty(k * n if hurry else 0)
     for t in range(n):
         total += weights[t]
     for run in range(count):
         params, stats, level, gain = all_params[run], all_stats[run], -math.inf, math.inf
         if run >= count - len(draws):
             start(components, points, weights, spread, draws[run - count], stats, params)
-        for _ in range(rounds):
+        crawled = 0
+        for left in range(rounds - 1, -1, -1):
             before, level, mass = level, 0.0, 0.0
             for j in range(k):
                 mass += params[j, WEIGHT]
@@ -89,20 +96,16 @@ def _climb(
                 chunk, shares = points[at : at + _CHUNK], whole if at + _CHUNK <= n else last
                 components.log_densities(params, chunk, shares)
                 level += to_shares(shares, log_weights, weights[at : at + _CHUNK]) / total
+                if crawled and left:
+                    overshoot(shares, last_shares[k * at :], crawled)
                 components.accumulate(params, chunk, shares, stats)
             components.maximise(stats, spread, params)
-            gain, last_gain = abs(level - before), gain
-            if gain < tolerance and not (finish and _LAST_DIGITS < gain < 0.7 * last_gain):
+            gain, last_gain = level - before, gain
+            goes_on = abs(gain) >= tolerance or (finish and _LAST_DIGITS < gain < 0.7 * last_gain)
+            if not goes_on and crawled <= 1:
                 break
+            crawled = crawled + 1 if hurry and goes_on and is_crawling(gain, last_gain) else 0
         levels[run] = level
-
-
-@kernel()
-def _combine(components: Components, stats: Floats, factor: float, others: Floats) -> None:
-    for j in range(len(stats)):
-        components.scale(stats[j], factor)
-        if len(others):
-            components.merge(stats[j], others[j])
 
 
 def added(components: Components, stats: Floats, others: Floats) -> Floats:
@@ -110,11 +113,11 @@ def added(components: Components, stats: Floats, others: Floats) -> Floats:
     if not len(stats):
         return others
     stats = stats.copy()
-    _combine(components.packed, stats, 1.0, others)
+    combine(components.packed, stats, 1.0, others)
     return stats
 
 
 def scaled(components: Components, stats: Floats, factor: float) -> Floats:
     stats = stats.copy()
-    _combine(components.packed, stats, factor, stats[:0])
+    combine(components.packed, stats, factor, stats[:0])
     return stats

@@ -1,6 +1,7 @@
 """The mixture as a family: it collects and scores records, and leaves the rest to its learner."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 from streamfit.arrays import Floats
 from streamfit.compiled.jit import helper, view
 from streamfit.compiled.memory import scratch, segment
-from streamfit.families.components.protocol import Components, log_sum, row_of
+from streamfit.families.components.protocol import UNUSED, Components, log_sum, row_of
 from streamfit.families.family import DIGEST, WEIGHT, Family, Names, copy
 from streamfit.families.mixture import contents as at
 from streamfit.families.mixture.contents import HEADER, Contents, contents_of
@@ -19,7 +20,6 @@ from streamfit.families.mixture.learner import Learner
 from streamfit.records.kinds import Kind
 
 _LEAST_BETWEEN_FITS = 24  # records
-_UNUSED = 1e-9  # a component's share of the weight
 
 
 class MixtureFamily(Family):
@@ -30,6 +30,7 @@ class MixtureFamily(Family):
     block: int  # records
     starts: int
     seed: int
+    is_live: bool = True  # whether rows keep a fit to score with
 
     grows = True
     in_blocks = True
@@ -48,7 +49,8 @@ class MixtureFamily(Family):
 
     def fit_is_due(self, row: Floats) -> bool:
         return bool(
-            row[WEIGHT] >= row[at.DUE_WEIGHT]
+            self.is_live
+            and row[WEIGHT] >= row[at.DUE_WEIGHT]
             and row[at.COUNT] >= row[at.FITTED_COUNT] + _LEAST_BETWEEN_FITS
             and row[at.MODE] == at.LEARNING
         )
@@ -106,10 +108,13 @@ class MixtureFamily(Family):
             return math.nan
         return self.components.log_tail(_component(row, 0, 1), segment(row, HEADER, self.k), known)
 
-    def blame(self, row: Floats, x: Floats) -> int:
-        known = scratch(self.components.d)
-        j = _likeliest(self, row, x, known, scratch(self.k))
-        return 0 if j < 0 else self.components.blame(_component(row, j, self.k), known)
+    def scores(self, row: Floats, x: Floats) -> tuple[float, float, int, int]:
+        known, joint = scratch(self.components.d), scratch(self.k)
+        j = _likeliest(self, row, x, known, joint)
+        if j < 0:
+            return math.nan, math.nan, 0, j
+        blame = self.components.blame(_component(row, j, self.k), known)
+        return -log_sum(joint), self.log_tail(row, x), blame, j
 
     def component(self, row: Floats, x: Floats) -> int:
         return _likeliest(self, row, x, scratch(self.components.d), scratch(self.k))
@@ -155,7 +160,19 @@ class MixtureFamily(Family):
         mine, theirs = self.opened(row), self.opened(other)
         self.align(mine, theirs)
         self.learner.merge(mine, theirs)
+        if self.is_live and row[at.MODE] != at.FROZEN:
+            self.learner.refresh(mine, *([theirs.params] if theirs.params.size else []))
         return self.closed(mine)
+
+    def collector(self) -> Family:
+        return replace(self, is_live=False)
+
+    def refreshed(self, row: Floats) -> Floats:
+        if row[at.COUNT] < _LEAST_BETWEEN_FITS:
+            return row
+        contents = self.opened(row)
+        self.learner.refresh(contents)
+        return self.closed(contents)
 
     def settled(self, row: Floats) -> Floats:
         if row[at.MODE] == at.SETTLED or row[at.BLOCK_START] == 0:
@@ -198,7 +215,7 @@ class MixtureFamily(Family):
             contents.log_weights = np.full(self.k, np.nan)
             contents.params = np.zeros((self.k, self.components.widths()[1]))
         weights = np.exp(contents.log_weights)
-        unused = np.flatnonzero(weights < _UNUSED).tolist()
+        unused = np.flatnonzero(weights < UNUSED).tolist()
         free = (self.k - len(unused)) * (1 + self.components.free_parameters(contents.params)) - 1
         log_likelihood = contents.header[at.LOG_LIKELIHOOD] if n else math.nan
         return {

@@ -118,8 +118,6 @@ class Learner:
         contents.block = blocks
         if len(blocks) >= block_size(self.components, self.k):
             self.absorb(contents)
-        if header[at.MODE] != at.FROZEN:
-            self.refresh(contents, *([other.params] if other.params.size else []))
 
     def refresh(self, contents: Contents, *also: Floats) -> None:
         """A quick fit, for scoring the records to come and for the order of the components."""

@@ -8,10 +8,10 @@ from streamfit.arrays import Floats
 from streamfit.families.components.gaussian import GaussianComponents
 from streamfit.families.components.protocol import Components, maximise
 from streamfit.families.components.starts import DRAWS, joint_spread, scales_of
-from streamfit.families.components.steps import log_densities, matching
+from streamfit.families.components.steps import matching, rising
 from streamfit.families.family import WEIGHT
 from streamfit.families.mixture import contents as at
-from streamfit.families.mixture.cells import absent_in, joined, points_of, reduced
+from streamfit.families.mixture.cells import absent_in, grouped, joined, points_of, reduced
 from streamfit.families.mixture.contents import Contents, generator
 from streamfit.families.mixture.em import Fits, climb, log_weights_of
 from streamfit.families.mixture.moves import moves
@@ -53,12 +53,14 @@ class Search:
         wide = thorough and len(cells) > 0 and min(d, self.k) > 1 and not contents.initial.size
         few = max(self.few, _LEAST_POINTS) if wide else self.few
         rng, raced = generator(self.seed, contents), _RACED_RECORDS // (1 if thorough else 4)
-        heat = points = np.concatenate([points_of(cells, d, few), thinned(records, raced, rng)])
+        heat = points = np.concatenate(
+            [points_of(cells, d, few), grouped(thinned(records, raced, rng))]
+        )
         warm = self._warm_starts(contents, cells if thorough else cells[:0], also)
         fresh = 0 if contents.initial.size else starts if self.k > 1 else int(not len(warm))
         draws = rng.random((fresh, self.k, DRAWS))
         if thorough:
-            points = np.concatenate([points_of(cells, d, 4 * few), records])
+            points = np.concatenate([points_of(cells, d, 4 * few), grouped(records)])
         wide = wide and np.isnan(points).any(axis=1).mean() < _MOST_GAPS
         final = points if wide else heat
         leaders = 1 + (fresh + 1) // 4 if thorough else 0
@@ -66,11 +68,9 @@ class Search:
         if wide and (moved := self._moved(contents, heat, final, params, level)) is not params:
             params, winner = moved, -1
         if thorough:
-            polished = self._polish(contents, points, params)
-            params, header[at.LOG_LIKELIHOOD] = (
-                polished.params[0],
-                polished.levels[0] * header[WEIGHT],
-            )
+            polished = self._polish(contents, points, params, exact=not len(cells))
+            params = polished.params[0]
+            header[at.LOG_LIKELIHOOD] = polished.levels[0] * header[WEIGHT]
         if self.k > 1 and (winner or not contents.params.size):
             params = self._in_order(params, contents.params, points)
         contents.params, contents.log_weights = params, log_weights_of(params)
@@ -106,15 +106,18 @@ class Search:
         All starts run on the points of the `heat`, and so many `leaders` on those of the `final`.
         """
         blunt = contents.blunt_spread(contents.header[at.COUNT])
-        fits = climb(self.components, heat, blunt, warm, _HEAT, _MARGIN, draws)
-        starts = np.arange(len(fits.levels))
-        if leaders and (len(starts) > 1 or final is not heat):
-            ranking = np.argsort(-np.round(fits.levels / _MARGIN), kind="stable")
-            starts = np.sort(ranking[:leaders])
+        fits = climb(self.components, heat, blunt, warm, _HEAT, _MARGIN, draws, hurry=True)
+        levels = fits.levels.tolist()
+        starts = sorted(range(len(levels)), key=lambda start: -(levels[start] // _MARGIN))
+        starts = sorted(starts[: leaders or None])
+        levels = [levels[start] for start in starts]
+        params = fits.params[starts]
+        if leaders and (final is not heat or max(levels) - min(levels) > _MARGIN):
             tolerance = max(1e-5 if final is heat else _MARGIN, 0.02 / contents.header[at.COUNT])
-            fits = climb(self.components, final, blunt, fits.params[starts], _FINAL, tolerance)
-        best = np.argmax(fits.levels >= fits.levels.max() - _MARGIN)
-        return fits.params[best], fits.levels[best], int(starts[best])
+            fits = climb(self.components, final, blunt, params, _FINAL, tolerance, hurry=True)
+            params, levels = fits.params, fits.levels.tolist()
+        best = next((i for i, level in enumerate(levels) if level >= max(levels) - _MARGIN), 0)
+        return params[best], levels[best], starts[best]
 
     def _moved(
         self, contents: Contents, heat: Floats, final: Floats, params: Floats, level: float
@@ -130,16 +133,18 @@ class Search:
             params, level = moved, reached
         return params
 
-    def _polish(self, contents: Contents, points: Floats, params: Floats) -> Fits:
-        """A crawl ends once its gains are far below the noise in the records."""
-        rounds, tolerance = (
-            max(60_000 // len(points), 40),
-            1e-3 / min(contents.header[at.COUNT], 1000),
-        )
+    def _polish(self, contents: Contents, points: Floats, params: Floats, exact: bool) -> Fits:
+        """A crawl ends once its gains are far below the noise in the records.
+
+        The last digits are worth having only if the points are `exact`: the records themselves.
+        """
+        rounds = max(60_000 // len(points), 40)
+        tolerance = 1e-3 / min(contents.header[at.COUNT], 1000)
         if self.k == 1:
             rounds, tolerance = 500, 1e-14
+        starts, spread = params[None], contents.spread
         return climb(
-            self.components, points, contents.spread, params[None], rounds, tolerance, finish=True
+            self.components, points, spread, starts, rounds, tolerance, finish=exact, hurry=True
         )
 
     def _in_order(self, params: Floats, before: Floats, points: Floats) -> Floats:
@@ -147,9 +152,4 @@ class Search:
         if before.size:
             points = points[:: 1 + len(points) // (128 * self.k)]
             return params[matching(self.components, before, params, points)]
-        owners = log_densities(self.components, params, points).argmax(axis=0)
-        present = ~np.isnan(points[:, 0])
-        totals = np.bincount(owners[present], points[present, 0], self.k)
-        with np.errstate(invalid="ignore"):
-            means = totals / np.bincount(owners[present], minlength=self.k)
-        return params[np.argsort(means, kind="stable")]
+        return params[rising(self.components, params, points)]

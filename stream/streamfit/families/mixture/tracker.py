@@ -19,6 +19,7 @@ from streamfit.families.family import WEIGHT
 from streamfit.families.mixture.cells import (
     absent_in,
     by_pattern,
+    grouped,
     joined,
     points_of,
     reduced,
@@ -40,6 +41,7 @@ class Tracker:
 
     def absorb(self, contents: Contents) -> bool:
         """Work the block into cells, but for the rarer patterns of gaps. True on a change."""
+        contents.block = grouped(contents.block)
         block, header, fits = contents.block, contents.header, None
         if len(contents.tracker):
             params = np.zeros((self.size, self.components.widths()[1]))
