@@ -54,7 +54,13 @@ def test_json_shapes_read_as_the_decoder_does(monkeypatch, seed):
 
 
 @pytest.mark.parametrize(
-    "odd", [b'{"k":1}{"k":2}\n{"k":[{}\n,{}]}', b'{"k":1}{"k":2}\n{"k":\n{}}', b'{"z":"\xff"}']
+    "odd",
+    [
+        b'{"k":1}{"k":2}\n{"k":[{}\n,{}]}',
+        b'{"k":1}{"k":2}\n{"k":\n{}}',
+        b'{"z":"\xff"}',
+        b'{"z":%b}' % (b"[" * 100 + b"]" * 100),
+    ],
 )
 def test_bad_json_lines_cannot_hide_among_good_ones(odd):
     good = json.dumps({"z": "z"}).replace(" ", "").encode() + b"\n"

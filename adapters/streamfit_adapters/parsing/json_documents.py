@@ -36,7 +36,7 @@ class Values(NamedTuple):
     def column(self, index: int) -> pa.Array:
         values = self.columns[index]
         if not set(map(type, values)) <= {str, NoneType}:
-            values = list(map(_text, values))
+            values = [None if value is None else _text(value) for value in values]
         return pa.array(values, pa.string_view())
 
     def numbers(self, indices: Sequence[int]) -> list[pa.Array | None]:
@@ -93,11 +93,12 @@ def _decode_together(
     lasts = ends - 2 - (codes.take(ends - 2, mode="clip") <= ord(" "))
     if (codes[starts] != ord("{")).any() or (codes[lasts] != ord("}")).any():
         return None
-    long = ends - starts > 2 * limits.JSON_DEPTH
-    if any(map(_is_too_deep, _slices(text, starts[long], ends[long]))):
-        return None
     is_unbroken = (starts[1:] == ends[:-1]).all()
     lines = text[starts[0] : ends[-1]] if is_unbroken else b"".join(_slices(text, starts, ends))
+    openers = np.flatnonzero(codes_of(lines) | 0x20 == ord("{"))  # or a square bracket
+    crowded = np.diff(openers.searchsorted(np.cumsum(ends - starts)), prepend=0) > limits.JSON_DEPTH
+    if any(map(_is_too_deep, _slices(text, starts[crowded], ends[crowded]))):
+        return None
     with suppress(msgspec.DecodeError):
         documents = is_utf8(lines) and _decoder(tuple(names)).decode_lines(lines)
         if documents and len(documents) == len(starts):
