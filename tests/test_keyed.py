@@ -107,3 +107,25 @@ def test_numpy_times_are_one_key_and_one_time_singly_and_in_arrays(unit):
         keyed.update(days[0], 1, t=pd.NaT)
     keyed.update(days[0], 1, t="20260103")
     assert (len(keyed), keyed[days[0]].n) == (1, 1.75)
+
+
+def test_compound_keys_of_equal_values_but_other_texts_stay_apart():
+    keyed = sf.Keyed(sf.Gaussian())
+    for key in [("a", 1), ("a", "1"), ("a", 1.0), ("a", True), ("a", np.int64(1))] * 3:
+        keyed.update(key, 2.0)
+    assert {key: model.n for key, model in keyed.items()} == {("a", "1"): 12, ("a", "true"): 3}
+
+
+def test_one_record_scores_and_weighs_alike_however_it_is_called():
+    keyed, alone = sf.Keyed(sf.Decayed(sf.Gaussian(), "1h")), sf.Decayed(sf.Gaussian(), "1h")
+    alone.update_many([1, 2, 6, 3], [1, 2, 3, 4], t=[0, 60, 120, 180])
+    keyed.update("a", 1.0, t="1970-01-01T01:00:00+01:00")
+    keyed.update("a", 2.0, t=60.0, w=2.0)
+    keyed.update("a", 6.0, 3.0, t=120.0)
+    keyed["a"].update(3.0, w=4.0, t=180.0)
+    assert keyed["a"].params() == pytest.approx(alone.params())
+    for _ in range(2):  # the first call makes the builtin that takes the second
+        assert keyed.surprise("a", 5.0) == pytest.approx(alone.surprise([5.0])[0])
+        assert keyed.logpdf("a", 5.0) == pytest.approx(alone.logpdf([5.0])[0])
+    with pytest.raises(TypeError, match="multiple values"):
+        keyed.update("a", 1.0, 2.0, w=2.0, t=200.0)

@@ -47,6 +47,7 @@ class Estimator(Blueprint, Exportable):
     """
 
     _slot = 0
+    _is_fleeting = False  # most views of a key serve one call, which does not repay a builtin
     _settled_from: tuple[bytes, State] | None = None  # a row, and what it settled to
 
     def __init_subclass__(cls) -> None:
@@ -187,6 +188,9 @@ class Estimator(Blueprint, Exportable):
         return view
 
     def _shortcut(self, name: str, method: Callable[..., Any]) -> Callable[..., Any] | None:
+        if self._is_fleeting:
+            self._is_fleeting = False
+            return None
         twin = self._view(self._state, self._slot)  # the builtin holding `self` would be a cycle
         return self._state.builtin(name, MethodType(method, twin), slot=self._slot)
 

@@ -81,10 +81,12 @@ class Keyed(Tabular, Mapping[Any, Model], Generic[Model]):
             slots = self._index.slots(columns)
             self.state.add_all_or_none(slots, records, checked_weights)
 
+    @shortcut
     def logpdf(self, keys: Any, values: Any) -> Any:
         """Each record's log-density under its key's model, which is empty if the key is new."""
         return self._score(keys, values, loops.logpdf)
 
+    @shortcut
     def surprise(self, keys: Any, values: Any) -> Any:
         """Each record's surprise under its key's model, which is empty if the key is new."""
         return self._score(keys, values, loops.surprise)
@@ -127,7 +129,9 @@ class Keyed(Tabular, Mapping[Any, Model], Generic[Model]):
         """One key's estimator. It is a view: updating it updates this object."""
         if (slot := self._index.slot(key, learn=False)) < 0:
             raise KeyError(key)
-        return self.model._view(self.state, slot)
+        view = self.model._view(self.state, slot)
+        view._is_fleeting = True
+        return view
 
     def __iter__(self) -> Iterator[Any]:
         columns = [column.to_pylist() for column in self._index.columns()]

@@ -43,8 +43,8 @@ class _Binding(NamedTuple):
 _FROM_CALL = -1
 _BYTES_DATA = bytes.__basicsize__ - 1
 _FALLBACK, _SLOT, _SLOT_OF_KEY = (_BYTES_DATA + 8 * word for word in (1, 2, 3))
-_KNOWN = (None, sys.intern("t"), float, int, str, dict, list, tuple, np.ndarray, Encoded)
-_NONE, _T, _FLOAT, _INT, _STR, _DICT, _LIST, _TUPLE, _ARRAY, _ENCODED = range(len(_KNOWN))
+_KNOWN = (None, *map(sys.intern, "wt"), float, int, str, dict, list, tuple, np.ndarray, Encoded)
+_NONE, _W, _T, _FLOAT, _INT, _STR, _DICT, _LIST, _TUPLE, _ARRAY, _ENCODED = range(len(_KNOWN))
 
 
 class _Layout(NamedTuple):
@@ -147,20 +147,18 @@ def _read(
     if not first < count <= first + 3:
         return -1, 0.0
     if first:
-        slot = (
-            _look_up(slot_of_key, arguments[0], known)
-            if slot_of_key
-            else cpython.as_int(arguments[0])
-        )
+        key = arguments[0]
+        slot = _slot_of(slot_of_key, key, known) if slot_of_key else cpython.as_int(key)
     time = arguments[first + 2] if count == first + 3 else known[_NONE]
-    if keywords:
-        if (
-            count == first + 3
-            or cpython.size_of(keywords) > 1
-            or cpython.tuple_item(keywords, 0) != known[_T]
-        ):
+    weight = arguments[first + 1] if count > first + 1 else 0
+    for i in range(cpython.size_of(keywords) if keywords else 0):
+        name = cpython.tuple_item(keywords, i)
+        if name == known[_T] and count < first + 3:
+            time = arguments[count + i]
+        elif name == known[_W] and count < first + 2:
+            weight = arguments[count + i]
+        else:
             return -1, 0.0
-        time = arguments[count]
     if layout.is_sequence:
         x[len(layout.is_label)] = 0.0
     if layout.is_timed:
@@ -177,7 +175,7 @@ def _read(
         return -1, 0.0
     if not (0 <= slot < len(rows.sizes) and rows.sizes[slot]):
         return -1, 0.0
-    return slot, number(arguments[first + 1], known[_FLOAT]) if count > first + 1 else 1.0
+    return slot, number(weight, known[_FLOAT]) if weight else 1.0
 
 
 @helper(checked=False, inline=False)
@@ -212,16 +210,25 @@ def _value(item: int, is_label: bool, layout: _Layout) -> float:
         return math.nan
     if not is_label:
         return number(item, layout.known[_FLOAT])
-    code = _look_up(layout.code_of_label, item, layout.known)
-    return math.inf if code < 0 else float(code)
+    code = dict_item(layout.code_of_label, item) if _is_plain(item, layout.known) else 0
+    return float(cpython.as_int(code)) if code else math.inf
 
 
 @helper()
-def _look_up(codes: int, item: int, known: tuple[int, ...]) -> int:
-    """Only a str or an int: other types equal values of a different text, as True does 1."""
-    plain = type_of(item) == known[_STR] or type_of(item) == known[_INT]
-    code = dict_item(codes, item) if plain else 0
-    return cpython.as_int(code) if code else -1
+def _slot_of(slot_of_key: int, key: int, known: tuple[int, ...]) -> int:
+    plain = _is_plain(key, known)
+    if type_of(key) == known[_TUPLE]:
+        plain = True
+        for i in range(cpython.size_of(key)):
+            plain &= _is_plain(cpython.tuple_item(key, i), known)
+    slot = dict_item(slot_of_key, key) if plain else 0
+    return cpython.as_int(slot) if slot else -1
+
+
+@helper()
+def _is_plain(item: int, known: tuple[int, ...]) -> bool:
+    """Whether it is a str or an int. Other types equal values of another text, as True does 1."""
+    return type_of(item) == known[_STR] or type_of(item) == known[_INT]
 
 
 @kernel()

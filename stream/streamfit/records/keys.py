@@ -10,6 +10,7 @@ from streamfit import limits
 from streamfit.arrays import Codes
 from streamfit.errors import MismatchError
 from streamfit.families.family import UNSEEN
+from streamfit.records.labels import label_text
 from streamfit.records.vocabulary import REMEMBERED, Vocabulary
 
 _TOO_MANY = (
@@ -26,8 +27,7 @@ class KeyIndex:
         self._parts = [Vocabulary(limits.KEYS, _TOO_MANY) for _ in fields]
         # A compound key is in turn a text: the bytes of its parts' codes.
         self._whole = self._parts[0] if len(fields) == 1 else Vocabulary(limits.KEYS, _TOO_MANY)
-        self.remembered = self._whole.remembered
-        self._slot_of_codes: dict[tuple[int, ...], int] = {(): 0}
+        self.remembered: dict[Any, int] = self._whole.remembered if fields else {(): 0}
 
     @classmethod
     def unnamed(cls, count: int) -> Self:
@@ -57,14 +57,15 @@ class KeyIndex:
             return UNSEEN
         if len(parts) == 1:
             return self._whole.code(parts[0], learn)
+        parts = tuple(part if type(part) is int else label_text(part) for part in parts)
+        if (slot := self.remembered.get(parts)) is not None:
+            return slot
         codes = [known.code(part, learn) for known, part in zip(self._parts, parts, strict=True)]
-        if min(codes, default=0) < 0:
+        if min(codes) < 0:
             return min(codes)
-        known_as = tuple(codes)
-        if (slot := self._slot_of_codes.get(known_as)) is None:
-            slot = int(self._compound(np.array([codes], np.int32), learn)[0])
-            if slot >= 0 and len(self._slot_of_codes) < REMEMBERED:
-                self._slot_of_codes[known_as] = slot
+        slot = int(self._compound(np.array([codes], np.int32), learn)[0])
+        if slot >= 0 and len(self.remembered) < REMEMBERED:
+            self.remembered[parts] = slot
         return slot
 
     def columns(self) -> list[pa.Array]:

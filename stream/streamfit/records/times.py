@@ -40,6 +40,9 @@ def seconds_of(time: Any) -> float:
     """One time, in any form that `parse_times` reads."""
     if isinstance(time, float | int) and abs(time) < LATEST_SECONDS:
         return float(time)
+    if isinstance(time, str) and time[4:5] == time[7:8] == "-":
+        with suppress(ValueError):
+            time = datetime.fromisoformat(time)
     if isinstance(time, datetime) and time == time:  # pandas's NaT is not equal to itself
         return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
     seconds = float(parse_times(as_column([time])).values[0])
