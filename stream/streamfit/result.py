@@ -1,11 +1,9 @@
 """What a run has learned: several models over the same keys, and an account of the records."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +17,7 @@ from streamfit.handover import Tabular
 from streamfit.keyed import Keyed
 from streamfit.panes import Panes, Subject
 from streamfit.records.keys import KeyIndex
-from streamfit.run.regrown import refuse_regrown
+from streamfit.run.overlap import disjoint_union
 from streamfit.run.source import Reject, Span
 from streamfit.snapshots.header import Setup, Tally
 from streamfit.spec import parse_spec
@@ -140,8 +138,7 @@ class Fit(Tabular, Mapping[str, Any]):
         By default the two are consecutive if `other` starts in a file where this fit stopped.
         """
         self.twins(other)
-        refuse_regrown(self.spans, other.spans)
-        spans = joined_spans([*self.spans, *other.spans])
+        spans = disjoint_union(self.spans, other.spans)
         if consecutive is None:
             consecutive = bool(
                 self.spans and other.spans and other.spans[0].follows(self.spans[-1])
@@ -229,27 +226,3 @@ class Fit(Tabular, Mapping[str, Any]):
             except MismatchError as error:
                 raise MismatchError(f"{error} ({spec} and {twin})") from None
         return twins
-
-
-def joined_spans(spans: Sequence[Span]) -> list[Span]:
-    """The spans, with those that touch made one. Raises if any overlap."""
-    by_id: dict[str, list[Span]] = defaultdict(list)
-    for span in spans:
-        by_id[span.id].append(span)
-    joined = []
-    for group in by_id.values():
-        group.sort(key=lambda span: (span.start, span.end))
-        joined.append(group[0])
-        for _, span in pairwise(group):
-            last = joined[-1]
-            if span.start < min(last.end, span.end):
-                other_name = "" if span.name == last.name else f" (also read as {span.name})"
-                raise MismatchError(
-                    f"cannot merge: both have counted the same records, those of {last.name}"
-                    f"{other_name} from position {span.start:,} to {min(last.end, span.end):,}"
-                )
-            if span.start == last.end:
-                joined[-1] = replace(span, start=last.start)
-            elif span.start > last.end:
-                joined.append(span)
-    return joined

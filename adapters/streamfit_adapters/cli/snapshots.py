@@ -25,8 +25,9 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print the parameters in a snapshot, or the current ones of a state folder."""
+    from streamfit.snapshots.bounds import bounds
     from streamfit.snapshots.folder import open_snapshot
-    from streamfit.snapshots.history import History, bounds
+    from streamfit.snapshots.history import History
     from streamfit_adapters.cli.display import print_snapshot
 
     snapshot = open_snapshot(stored) if at is None else History(stored).at(at)

@@ -19,10 +19,11 @@ from streamfit.drift.api import Diff, diff
 from streamfit.drift.trends import Trend, trends
 from streamfit.records.times import time_text
 from streamfit.snapshots import storage
+from streamfit.snapshots.bounds import is_timed
 from streamfit.snapshots.convert import Saveable, fit_of, snapshot_of
 from streamfit.snapshots.folder import open_snapshot
 from streamfit.snapshots.header import StoredModel
-from streamfit.snapshots.history import History, is_timed
+from streamfit.snapshots.history import History
 from streamfit.snapshots.snapshot import Snapshot
 from streamfit.snapshots.summary import entries, key_order, rows_of, totals
 from streamfit.text import short

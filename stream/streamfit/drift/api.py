@@ -13,7 +13,8 @@ from streamfit.drift.draws import divergences
 from streamfit.drift.leaves import name_of
 from streamfit.drift.stretch import Stretch
 from streamfit.errors import MismatchError, UsageError
-from streamfit.result import Fit, joined_spans
+from streamfit.result import Fit
+from streamfit.run.overlap import disjoint_union
 from streamfit.snapshots.history import History
 from streamfit.text import short
 
@@ -109,7 +110,7 @@ def _overlap(first: Stretch, second: Stretch) -> bool:
     if a and b and comparable and (a.end <= b.start or b.end <= a.start):
         return False
     try:
-        joined_spans([*first.fit.spans, *second.fit.spans])
+        disjoint_union(first.fit.spans, second.fit.spans)
     except MismatchError:
         return True
     return False

@@ -9,9 +9,9 @@ from streamfit.arrays import Codes
 from streamfit.drift.changes import Side
 from streamfit.drift.estimates import total
 from streamfit.result import Period
+from streamfit.snapshots.bounds import bounds
 from streamfit.snapshots.convert import as_fit, fit_of
 from streamfit.snapshots.folder import open_snapshot
-from streamfit.snapshots.history import bounds
 from streamfit.snapshots.snapshot import Snapshot
 
 

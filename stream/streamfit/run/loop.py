@@ -1,11 +1,10 @@
 """The run: batches in, checkpoints out, until the source ends or someone says stop."""
 
 import logging
-import signal
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
 import pyarrow as pa
@@ -15,6 +14,7 @@ from streamfit.result import Fit
 from streamfit.run.job import Job, actual_name
 from streamfit.run.parsed import field_uses
 from streamfit.run.shard import Handling, Shard
+from streamfit.run.signals import on_first_signal
 from streamfit.run.source import Batch, Reject, Source, Span, Wanted, respelt_name
 from streamfit.snapshots.convert import fit_of, snapshot_of
 from streamfit.snapshots.folder import merged
@@ -72,7 +72,7 @@ class Run:
         return self._result()
 
     def read_to_end(self) -> None:
-        with self._resources, self._stopped_by_signals():
+        with self._resources, on_first_signal(self._on_signal):
             self._resources.callback(self.source.close)
             if self.handling.scores:
                 self._resources.callback(self.handling.scores.close)
@@ -257,28 +257,6 @@ class Run:
 
     def _on_signal(self) -> None:
         self.stop.set()
-
-    @contextmanager
-    def _stopped_by_signals(self) -> Iterator[None]:
-        """Ctrl-C and SIGTERM end the run between batches. A second one acts at once."""
-        in_main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
-        before = {number: signal.getsignal(number) or signal.SIG_DFL for number in numbers}
-
-        def restore() -> None:
-            for number, handler in before.items():
-                signal.signal(number, handler)
-
-        def stop(*_: object) -> None:
-            restore()
-            self._on_signal()
-
-        for number in numbers:
-            signal.signal(number, stop)
-        try:
-            yield
-        finally:
-            restore()
 
 
 def _renamed(table: pa.Table, names: Mapping[str, str]) -> pa.Table:

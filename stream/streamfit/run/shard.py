@@ -11,9 +11,9 @@ from streamfit.run.parsed import Parsed, parse, rejects_of
 from streamfit.run.periods import Periods
 from streamfit.run.scores import ScoreSink, score_records, score_table
 from streamfit.run.source import Batch
+from streamfit.snapshots.bounds import period_name
 from streamfit.snapshots.convert import snapshot_of
 from streamfit.snapshots.folder import StateFolder
-from streamfit.snapshots.history import period_name
 from streamfit.snapshots.snapshot import Snapshot
 
 

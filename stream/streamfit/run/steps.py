@@ -12,9 +12,10 @@ from typing import Any
 import msgspec
 
 from streamfit.errors import SnapshotError
-from streamfit.result import Fit, joined_spans
+from streamfit.result import Fit
 from streamfit.run.job import Job
 from streamfit.run.loop import Observer, Run
+from streamfit.run.overlap import joined_spans
 from streamfit.run.shard import Handling
 from streamfit.run.source import Reject, Source
 from streamfit.snapshots import storage

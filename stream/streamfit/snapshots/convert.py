@@ -14,8 +14,8 @@ from streamfit.estimator import Estimator
 from streamfit.keyed import Keyed
 from streamfit.records.keys import KeyIndex
 from streamfit.result import Fit, Models, Period
+from streamfit.snapshots.bounds import bound_scalar
 from streamfit.snapshots.header import Header, Setup, StoredModel, StoredPeriod
-from streamfit.snapshots.history import bound_scalar
 from streamfit.snapshots.snapshot import Snapshot
 from streamfit.spec import Spec
 

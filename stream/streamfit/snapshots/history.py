@@ -7,40 +7,20 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import pyarrow as pa
 
 from streamfit.arrays import Ints
 from streamfit.errors import BadRecordError, SnapshotError, UsageError
-from streamfit.records.times import parse_span, seconds_of, time_text
+from streamfit.records.times import seconds_of
 from streamfit.snapshots import storage
+from streamfit.snapshots.bounds import bound_scalar, bounds, is_timed, period_name
 from streamfit.snapshots.folder import StateFolder, merged
-from streamfit.snapshots.header import Setup, StoredPeriod
+from streamfit.snapshots.header import StoredPeriod
 from streamfit.snapshots.snapshot import Snapshot
 from streamfit.snapshots.summary import entries, key_order, totals
-
-if TYPE_CHECKING:
-    from streamfit.result import Period
-
-
-def is_timed(setup: Setup) -> bool:
-    """Whether periods are lengths of time, rather than counts of records."""
-    return parse_span(setup.every or 0, "--every")[1]
-
-
-def period_name(setup: Setup, end: float) -> str:
-    """A file name that sorts by the period's end."""
-    if is_timed(setup):
-        return time_text(math.ceil(end)).replace("-", "").replace(":", "")
-    return f"{end:020.0f}"
-
-
-def bounds(setup: Setup, period: "StoredPeriod | Period") -> dict[str, Any]:
-    """A period's start and end as JSON shows them: times in ISO 8601, or counts of records."""
-    shown = time_text if is_timed(setup) else int
-    return {"start": shown(period.start), "end": shown(period.end)}
 
 
 class _Series:
@@ -186,12 +166,6 @@ def _table(snapshot: Snapshot, rows: Ints) -> pa.Table:
         for name, column in own.columns.items():
             columns[f"period_{whole.columns.get(name, name)}"] = table[column]
     return pa.table(columns).take(rows)
-
-
-def bound_scalar(setup: Setup, bound: float) -> pa.Scalar:
-    if is_timed(setup):
-        return pa.scalar(round(bound * 1e3), pa.timestamp("ms"))
-    return pa.scalar(int(bound))
 
 
 def _holding(snapshot: Snapshot, periods: list[StoredPeriod]) -> Snapshot:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from streamfit.errors import MismatchError
-from streamfit.result import Fit, joined_spans
-from streamfit.run.regrown import refuse_regrown
+from streamfit.result import Fit
+from streamfit.run.overlap import disjoint_union
 from streamfit.run.source import Span
 from streamfit.snapshots.convert import fit_of
 from streamfit.snapshots.folder import open_snapshot
@@ -62,17 +62,12 @@ def _joined(covers: Sequence[Cover]) -> list[Span]:
     middle = len(covers) // 2
     earlier, later = _joined(covers[:middle]), _joined(covers[middle:])
     try:
-        return _disjoint(earlier, later)
+        return disjoint_union(earlier, later)
     except MismatchError:
         for location, spans in covers[middle:]:
             with _blaming(location):
-                _disjoint(earlier, spans)
+                disjoint_union(earlier, spans)
         raise
-
-
-def _disjoint(earlier: list[Span], later: list[Span]) -> list[Span]:
-    refuse_regrown(earlier, later)
-    return joined_spans([*earlier, *later])
 
 
 @contextmanager
