@@ -23,6 +23,7 @@ ROWS = [('a}",[\\', 1.5), ("b", None), (None, 3)]
 JSON_FORMS = {
     "lines": "".join(json.dumps(item) + "\n" for item in DOCUMENTS),
     "lines from Windows": "\ufeff" + "\r\n\r\n".join(map(json.dumps, DOCUMENTS)),
+    "lines that end in returns": "\r".join(map(json.dumps, DOCUMENTS)),
     "array": json.dumps(DOCUMENTS),
     "indented array": json.dumps(DOCUMENTS, indent=2),
     "indented objects": "\n".join(json.dumps(item, indent=2) for item in DOCUMENTS),

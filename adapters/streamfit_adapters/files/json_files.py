@@ -24,14 +24,17 @@ _SAMPLE_BYTES = 2**18
 class JsonLines(Layout):
     format = "jsonl"
 
-    def __init__(self, file_name: str, start: int, first_line: int = 1) -> None:
+    def __init__(self, file_name: str, start: int, first_line: int = 1, ending: str = "") -> None:
         self._file_name, self.start, self.first_line = file_name, start, first_line
+        self.terminator = ending.encode() or self.terminator
         self._spellings: dict[str, str] = {}  # of the wanted fields, in this file
 
     def details(self) -> dict[str, Any]:
-        return {"format": self.format, "start": self.start, "first_line": self.first_line}
+        place = {"start": self.start, "first_line": self.first_line}
+        return {"format": self.format, **place, "ending": self.terminator.decode()}
 
     def cut(self, text: bytes, final: bool) -> Block:
+        text = text.replace(self.terminator, b"\n") if self.terminator != b"\n" else text
         breaks = line_breaks(text)
         return Block(len(text), len(breaks) - 1, text, breaks)
 
@@ -94,6 +97,8 @@ def detect_json(file_name: str, head: bytes, stated: str | None) -> JsonLines | 
             return JsonValues(file_name, start + opening.end(1), 1 + opening[1].count(b"\n"))
         if re.match(rb'\s*\{[ \r]*\n\s*"', text):
             return JsonValues(file_name, start)
+    if re.match(rb"\{[^\r\n]*\}\r+\{", text) and b"\n" not in text.rstrip():
+        return JsonLines(file_name, start, ending="\r")
     # The first line of a log may be the end of a record that was cut in two.
     if stated or re.match(rb'\s*([^\n]*\}\s*\n\s*)?\{\s*["}]', text):
         return JsonLines(file_name, start)
@@ -102,7 +107,7 @@ def detect_json(file_name: str, head: bytes, stated: str | None) -> JsonLines | 
 
 def restore_json(file_name: str, details: Mapping[str, Any]) -> JsonLines:
     layout = JsonValues if details["format"] == JsonValues.format else JsonLines
-    return layout(file_name, details["start"], details["first_line"])
+    return layout(file_name, details["start"], details["first_line"], details.get("ending", ""))
 
 
 def _first_lines(text: bytes) -> bytes:
