@@ -81,8 +81,10 @@ def real(folder):
     text = " ".join(line[9:] for line in lines if line.startswith("# text = "))
     letters = [max(ord(c) - 96, 0) for c in text if c == " " or "a" <= c <= "z"]
     words = [cells for line in lines if (cells := line.split("\t"))[0].isdigit()]
-    tags = np.unique([cells[3] for cells in words], return_inverse=True)[1]
-    buoy = "ndbc_41002_realtime.txt"
+    tags = [cells[3].replace("intj", "x") for cells in words]  # a lone tag cannot be held out
+    tags = np.unique(tags, return_inverse=True)[1]
+    wind = sensor(buoy := "ndbc_41002_realtime.txt", "WSPD", "GST")
+    unrounded = wind + np.random.default_rng(0).random(wind.shape)
     return [
         ("machine temperature", 3, machine),
         ("machine temperature", 5, machine),
@@ -93,7 +95,8 @@ def real(folder):
         ("English letters", 4, letters, "categorical"),
         ("fresh: changes of machine temperature", 2, np.diff(machine, axis=0)),
         ("fresh: changes of office CO2", 3, np.diff(office[:, 2])),
-        ("fresh: buoy wind and gusts", 3, sensor(buoy, "WSPD", "GST")),
+        ("fresh: buoy wind and gusts", 3, wind),
+        ("fresh: the same, spread over their rounding", 3, unrounded),
         ("fresh: buoy pressure and sea temperature", 4, sensor(buoy, "PRES", "WTMP")),
         ("fresh: log beach turbidity", 3, np.log1p(beaches["Turbidity"].drop_nulls())),
         ("fresh: English word lengths", 3, [len(cells[1]) for cells in words], "poisson"),

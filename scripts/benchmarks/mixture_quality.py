@@ -139,7 +139,7 @@ def data_sets():
 
 
 def main(word="", reference=reference):
-    print("| data | " + " | ".join(ORDERS) + " | worst fold |\n|---|" + "--:|" * (len(ORDERS) + 1))
+    print("| data | " + " | ".join(ORDERS) + " | worst |\n|---|" + "--:|" * (len(ORDERS) + 1))
     for name, (read, *model) in data_sets().items():
         if word in name:
             folds = range(5 if len(records := read()) < FEW else 1)

@@ -31,7 +31,7 @@ from streamfit.families.hmm.steps import (
     worth,
 )
 
-FIRST_BLOCK, BLOCK = 16, 8192  # steps; blocks double from one to the other
+FIRST_BLOCK, BLOCK = 16, 8192  # steps; blocks grow from one to the other
 LOOKAHEAD = 2048  # steps that a frozen fit sees past those it counts, so that edges do not matter
 _CHECK_GROWTH = 4  # of the stream, from one batch fit to the next
 _ALARM = 0.5  # nats a record: a block that fits this much worse than usual brings a check forward

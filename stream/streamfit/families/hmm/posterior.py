@@ -26,7 +26,7 @@ def padded(k: int) -> int:
     return (k + QUAD - 1) // QUAD * QUAD
 
 
-@helper(simd=True)
+@helper(allocates=True, simd=True)
 def expect(
     steps: Floats, chain: Floats, shares: Floats, forward: Floats, lines: Floats, counts: Floats
 ) -> float:
@@ -37,10 +37,7 @@ def expect(
     """
     (k, n), wide = shares.shape, lines.shape[1]
     size = (wide + 2) * wide  # of a padded chain
-    moves, arrivals, sums = scratch(size), scratch(size), scratch(size)
-    moves.fill(0.0)
-    arrivals.fill(0.0)
-    sums.fill(0.0)
+    moves, arrivals, sums = np.zeros(size), np.zeros(size), np.zeros(size)
     for j in range(k):
         for i in range(k):
             moves[i * wide + j] = arrivals[j * wide + i] = max(chain[i, j], LEAST_CHANCE)

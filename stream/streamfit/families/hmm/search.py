@@ -84,10 +84,8 @@ class Search:
             return standing if trial is steps else incumbent
         if trial is steps:
             return fits[0]
-        finalists = incumbent, fits[0]
-        return _ranked([self.em.run(fit, steps, effort.trial_rounds, _SAME) for fit in finalists])[
-            0
-        ]
+        rounds = effort.trial_rounds
+        return _ranked([self.em.run(fit, steps, rounds, _SAME) for fit in (incumbent, fits[0])])[0]
 
     def _moved(self, steps: Floats, fit: Fit, effort: Effort) -> Fit | None:
         """The best of the fits that are one move away."""
@@ -142,9 +140,7 @@ def _clustered(points: Floats, reach: int, spread: Floats, draws: Floats) -> Flo
             total = count = 0.0
             for near in range(max(t - reach, 0), min(t + reach + 1, n)):
                 value = points[np.uint64(near), i]
-                total, count = (
-                    total + (0.0 if math.isnan(value) else value),
-                    count + (not math.isnan(value)),
-                )
-            means[t, i] = total / count
+                if not math.isnan(value):
+                    total, count = total + value, count + 1
+            means[t, i] = total / count if count else math.nan
     return clusters(means, np.ones(n), spread, False, draws)
