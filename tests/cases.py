@@ -8,6 +8,7 @@ import pytest
 
 import streamfit as sf
 from networks import CLASSES, TANGLE, classes, readings, tangled
+from streamfit.records.columns import is_text, plain_text
 from streamfit.records.inputs import as_columns
 
 
@@ -124,6 +125,7 @@ def named_columns(case, records):
         fields = [f"{case.name}_{i}" for i in range(len(arrays))]
         fields[-1] = model.options.get("state") or fields[-1]  # of a labelled HMM
         model.reading(*(names or fields))
+    arrays = [plain_text(array) if is_text(array.type) else array for array in arrays]
     return dict(zip(names or model.fields, arrays, strict=True)), model
 
 
