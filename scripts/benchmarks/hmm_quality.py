@@ -157,7 +157,7 @@ def gaps(task):
     return [*(new[0] - new[1:]), *(old[0] - old[1:])]
 
 
-def main(first_seed=5000, models=24, records=60_000):
+def main(first_seed=5000, models=48, records=60_000):
     sets = [[simulated(seed, records)] for seed in range(first_seed, first_seed + models)]
     if folder := os.environ.get("STREAMFIT_DATA"):
         sets += [list(folds(*arguments)) for arguments in real(folder)]

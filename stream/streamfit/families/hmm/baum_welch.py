@@ -6,7 +6,7 @@ counts behind a chain have the same shape.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -47,9 +47,11 @@ class Fit:
         """The log-likelihood for each unit of weight."""
         return self.log_likelihood / max(sum(self.counts[OVERALL].tolist()), 1e-300)
 
-    def without_statistics(self) -> "Fit":
+    def without_statistics(self, log_likelihood: float = -math.inf) -> "Fit":
         counts, stats = np.zeros(self.counts.shape), np.zeros(self.stats.shape)
-        return Fit(self.chain.copy(), self.params.copy(), counts, stats, self.belief.copy())
+        return Fit(
+            self.chain.copy(), self.params.copy(), counts, stats, self.belief.copy(), log_likelihood
+        )
 
     def reordered(self, order: Ints) -> "Fit":
         both = np.ix_(np.append(order, [INITIAL, OVERALL]), order)
@@ -63,10 +65,26 @@ class BaumWelch:
     spread: Floats
     pseudocount: float = 0.0  # for each move, where the steps may have missed a rare one
 
-    def run(self, start: Fit, steps: Floats, rounds: int = 0, tolerance: float = 0.0) -> Fit:
-        """An E-step, then rounds of M and E until one gains under `tolerance` nats a record."""
-        shares = np.empty((len(start.params), len(steps)))
-        return self._fill(start.without_statistics(), steps, shares, False, rounds, tolerance)
+    def run(
+        self,
+        start: Fit,
+        steps: Floats,
+        rounds: int = 0,
+        tolerance: float = 0.0,
+        before: float = -math.inf,
+    ) -> Fit:
+        """An E-step, then rounds of M and E until one gains under `tolerance` nats a record.
+
+        The first gain is from the log-likelihood `before`.
+        """
+        fit, shares = start.without_statistics(before), np.empty((len(start.params), len(steps)))
+        return self._fill(fit, steps, shares, False, rounds, tolerance)
+
+    def resume(self, fit: Fit, steps: Floats, rounds: int, tolerance: float) -> Fit:
+        """`run` for a fit that came from these very steps, which spares the first E-step."""
+        start = replace(fit, chain=fit.chain.copy(), params=fit.params.copy())
+        self.maximise(start)
+        return self.run(start, steps, rounds - 1, tolerance, fit.log_likelihood)
 
     def from_guess(
         self, guess: Floats, steps: Floats, labels: int, rounds: int, tolerance: float
@@ -74,7 +92,9 @@ class BaumWelch:
         """`run` from a guess at the chances of each step's states [k, n], which is used up."""
         k = len(guess)
         stats, params = (np.zeros((k, width)) for width in self.components.widths(labels))
-        fit = Fit(np.ones((k + 2, k)), params, np.ones((k + 2, k)), stats, np.full(k, 1 / k))
+        fit = Fit(
+            np.ones((k + 2, k)), params, np.ones((k + 2, k)), stats, np.full(k, 1 / k), -math.inf
+        )
         return self._fill(fit, steps, guess, True, rounds, tolerance)
 
     def posterior(self, fit: Fit, steps: Floats) -> Floats:
@@ -102,7 +122,7 @@ class BaumWelch:
         self, fit: Fit, steps: Floats, shares: Floats, is_guess: bool, rounds: int, tolerance: float
     ) -> Fit:
         arguments = *self._arguments(fit), fit.belief, steps, shares, is_guess
-        fit.log_likelihood = _run(*arguments, rounds, tolerance)
+        fit.log_likelihood = _run(*arguments, rounds, tolerance, fit.log_likelihood)
         return fit
 
     def _arguments(
@@ -127,12 +147,13 @@ def _run(
     is_guess: bool,
     rounds: int,
     tolerance: float,
+    log_likelihood: float,
 ) -> float:
     """As `BaumWelch.run`, in place."""
     k, n = shares.shape
     forward, lines = np.empty((n + 1, padded(k))), np.zeros((n, padded(k)))
     last_shares, last_counts = np.empty(shares.size), np.empty(counts.size)
-    log_likelihood, gain, weight, crawled = -math.inf, math.inf, 0.0, 0
+    gain, weight, crawled = math.inf, 0.0, 0
     for t in range(n):
         weight += steps[t, STEP_WEIGHT]
     forward[0].fill(0.0)

@@ -91,6 +91,7 @@ class Learner:
         since, remembered = self.seen - self.checked_at, self.weight - self.checked_weight
         due = since >= min((_CHECK_GROWTH - 1) * self.checked_at, 2 * BLOCK)
         due &= remembered >= (_CHECK_GROWTH - 1.01) * self.checked_weight
+        due &= not (self.is_whole and _CHECK_GROWTH * self.seen > self.memory)  # one comes soon
         if self.fit is None or outgrown or due or (alarmed and since > self.checked_at // 4):
             self._check(steps, _QUICK if self.is_whole and not outgrown else _THOROUGH)
         self._keep(steps)
@@ -185,13 +186,13 @@ class Learner:
         self.checked_at, self.checked_weight = self.seen, self.weight
         em, running = self._em(steps), self.fit
         effort = effort._replace(starts=0, moves=0) if self.mode is Mode.GUIDED else effort
-        best = Search(em, self.k, self._label_count(), self._rng(0)).best(steps, running, effort)
+        standing = em.run(running, steps) if running else None
+        best = Search(em, self.k, self._label_count(), self._rng(0)).best(steps, standing, effort)
         if running is None:
             best = best.reordered(rising(self.components, best.params, steps))
         elif self.mode is Mode.SEARCHING:
             best = best.reordered(self._matching(running, best, steps))
-        if running and not self.is_whole:
-            standing = em.run(running, steps)
+        if running and standing and not self.is_whole:
             # A fit to a sample gains about half a nat for each parameter by chance alone.
             parameters = self.k * (self.k - 1 + self.components.free_parameters(best.params))
             if best.level - standing.level < parameters / worth(steps):

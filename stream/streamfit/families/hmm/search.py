@@ -39,24 +39,24 @@ class Search:
     rng: np.random.Generator
 
     def best(self, steps: Floats, incumbent: Fit | None, effort: Effort) -> Fit:
-        """The best fit to the steps, from fresh starts and from the incumbent."""
+        """The best fit to the steps, from fresh starts and from an incumbent run on them."""
         if self.em.components.is_nominal():  # labels give rougher starts, and longer plateaus
             effort = effort._replace(starts=2 * effort.starts, trial_rounds=2 * effort.trial_rounds)
         trial = thinned(steps, _TRIAL_STEPS * min(max(self.k, 4), 8), self.rng)
         fits = self._starts(trial, effort)
         best = self._winner(steps, trial, fits, incumbent, effort)
-        best = self.em.run(best, steps, effort.final_rounds, effort.tolerance)
+        best = self.em.resume(best, steps, effort.final_rounds, effort.tolerance)
         for _ in range(0 if self._agree(fits, effort) else effort.moves):
             moved = self._moved(steps, best, effort)
             if moved is None or moved.level < best.level + _MOVE_MARGIN:
                 break
-            best = self.em.run(moved, steps, effort.final_rounds, effort.tolerance)
+            best = self.em.resume(moved, steps, effort.final_rounds, effort.tolerance)
         return best
 
     def _starts(self, steps: Floats, effort: Effort) -> list[Fit]:
         fits: list[Fit] = []
         while len(fits) < effort.starts and not self._agree(fits, effort):
-            guess = self._guess(steps, len(fits))
+            guess = self._guess(steps, _WINDOWS[len(fits) % len(_WINDOWS)])
             fits.append(self.em.from_guess(guess, steps, self.labels, effort.trial_rounds, _SAME))
         return fits
 
@@ -73,19 +73,19 @@ class Search:
         self, steps: Floats, trial: Floats, fits: list[Fit], incumbent: Fit | None, effort: Effort
     ) -> Fit:
         """Half of the starts are dropped after each stage, and the best meets the incumbent."""
-        rounds, tolerance = effort.trial_rounds, _SAME / 4
+        em, rounds, tolerance = self.em, effort.trial_rounds, _SAME / 4
         while len(fits := _ranked(fits)) > 2:
             fits, rounds = fits[: (len(fits) + 1) // 2], 2 * rounds
-            fits = [self.em.run(fit, trial, rounds, tolerance) for fit in fits]
+            fits = [em.resume(fit, trial, rounds, tolerance) for fit in fits]
         if not (incumbent and fits):
-            return incumbent or fits[0]
-        standing = self.em.run(incumbent, trial, rounds, tolerance)
+            return incumbent or em.run(fits[0], steps)
+        standing = em.run(incumbent, trial, rounds, tolerance)
         if fits[0].level < standing.level + _SAME:
             return standing if trial is steps else incumbent
         if trial is steps:
             return fits[0]
-        rounds = effort.trial_rounds
-        return _ranked([self.em.run(fit, steps, rounds, _SAME) for fit in (incumbent, fits[0])])[0]
+        incumbent = em.resume(incumbent, steps, effort.trial_rounds, _SAME)
+        return _ranked([incumbent, em.run(fits[0], steps, effort.trial_rounds, _SAME)])[0]
 
     def _moved(self, steps: Floats, fit: Fit, effort: Effort) -> Fit | None:
         """The best of the fits that are one move away."""
@@ -94,11 +94,11 @@ class Search:
         paths = moves(em.posterior(fit, steps), logs, self._points(steps, by_company=False))
         guesses = (1.0 * (path == states) for path in paths)
         fits = [em.from_guess(guess, steps, self.labels, _MOVE_ROUNDS, _SAME) for guess in guesses]
-        return em.run(_ranked(fits)[0], steps, 2 * effort.trial_rounds, _SAME) if fits else None
+        return em.resume(_ranked(fits)[0], steps, 2 * effort.trial_rounds, _SAME) if fits else None
 
-    def _guess(self, steps: Floats, number: int) -> Floats:
+    def _guess(self, steps: Floats, window: int) -> Floats:
         """States from k-means. Moving averages part states that overlap but persist."""
-        window, nominal = _WINDOWS[number % len(_WINDOWS)], self.em.components.is_nominal()
+        nominal = self.em.components.is_nominal()
         points = self._points(steps, by_company=window == 1)
         spread = np.ones(_EMBEDDING) if nominal else self.em.spread
         reach = min(window // 2, len(steps) // (4 * self.k))

@@ -26,8 +26,8 @@ def thinned(
         return steps
     weights = boost * np.add.reduceat(steps[:, STEP_WEIGHT], np.arange(0, len(steps), SEGMENT))
     chances = np.concatenate([[1.0], _chances(weights[1:-1], size // SEGMENT - 2), [1.0]])
-    rungs = np.floor(np.cumsum(np.append(rng.random(), chances)))
-    kept = np.flatnonzero((np.diff(rungs) > 0) | (chances == 1))
+    rungs = np.floor(np.concatenate([[rng.random()], chances]).cumsum())
+    kept = np.flatnonzero((rungs[1:] > rungs[:-1]) | (chances == 1))
     whole = (len(weights) - 1) * SEGMENT
     segments = steps[:whole].reshape(-1, SEGMENT, steps.shape[1])[kept[:-1]]
     segments[:, :, STEP_WEIGHT] /= chances[kept[:-1], None]
@@ -52,7 +52,8 @@ def rarity(log_densities: Floats, weights: Floats) -> Floats:
     densities = np.exp(logs - (most := logs.max(axis=0)))
     usual = np.maximum(weights @ densities, 1e-12)
     surprises = -most - np.log(usual)
-    boosts = densities.mean(axis=0) / usual + np.maximum(surprises - np.median(surprises) - 3, 0)
+    median = np.partition(surprises, len(usual) // 2)[len(usual) // 2]
+    boosts = densities.sum(axis=0) / (len(logs) * usual) + np.maximum(surprises - median - 3, 0)
     totals = np.add.reduceat(np.minimum(boosts, _MOST_BOOST), np.arange(0, len(boosts), _PROBES))
     return 1 + totals / _PROBES
 
