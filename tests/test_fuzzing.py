@@ -12,6 +12,7 @@ import streamfit as sf
 from streamfit.records.times import parse_span
 from streamfit.registry import BUILT_IN
 from streamfit.snapshots.convert import restored, snapshot_of
+from streamfit.snapshots.header import FORMAT_VERSION
 from streamfit.snapshots.snapshot import Snapshot
 from streamfit.spec import parse_spec
 
@@ -104,8 +105,8 @@ def test_any_header_with_a_valid_checksum_loads_or_is_refused(snapshot, data):
 
 
 def test_a_newer_format_says_so(snapshot):
-    content = Snapshot({"format": 2, "all": "changed"}, snapshot.table).to_bytes()
-    with pytest.raises(sf.StreamfitError, match=r"format version 2.*upgrade"):
+    content = Snapshot({"format": FORMAT_VERSION + 1, "all": "changed"}, snapshot.table).to_bytes()
+    with pytest.raises(sf.StreamfitError, match=rf"format version {FORMAT_VERSION + 1}.*upgrade"):
         Snapshot.from_bytes(bytes(content), "newer")
 
 

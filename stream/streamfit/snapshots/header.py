@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from streamfit.run.source import Reject, Span
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Setup(Struct, frozen=True, kw_only=True):
