@@ -171,3 +171,11 @@ def test_a_wrapped_model_reads_its_fields_as_the_plain_one_does():
     tagger = sf.Window(sf.HMM(state="tag", family="categorical"), 10)
     tagger.update_many({"tag": ["DET", "NOUN"], "word": ["the", "cat"]})
     assert tagger.states == ["DET", "NOUN"]
+
+
+@every_wrapper
+def test_tails_follow_the_sequence_that_is_scored(wrap):
+    model = wrap(sf.MarkovChain())
+    model.update_many(list("aabbbc" * 20), t=np.arange(120.0))
+    scored = list("aabbcab")
+    assert model.log_tail(scored) == pytest.approx(model.plain.log_tail(scored))

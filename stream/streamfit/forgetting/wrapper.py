@@ -49,6 +49,9 @@ class WrapperFamily(Family):
     def component(self, row: Floats, x: Floats) -> int:
         return self.inner.component(row[self.live(row) :], x[: self.columns])
 
+    def advance(self, row: Floats, x: Floats) -> None:
+        self.inner.advance(row[self.live(row) :], x[: self.columns])
+
     @property
     def kinds(self) -> tuple[Kind, ...]:
         return self.inner.kinds
