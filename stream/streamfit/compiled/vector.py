@@ -1,4 +1,4 @@
-"""Single operations for `simd` code, where the usual ones are unsafe or do not vectorise."""
+"""Small operations for `simd` code, where the usual ones are unsafe or do not vectorise."""
 
 import math
 from functools import partial
@@ -9,6 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from streamfit.arrays import Floats
 from streamfit.compiled.jit import helper
 from streamfit.compiled.memory import replace_calls
 
@@ -19,6 +20,24 @@ _LOG_2 = math.log(2)
 def minus(x: float, centre: float) -> float:
     """A subtraction that may not be reordered, as Σ (x − centre) could be into Σx − n·centre."""
     return x - centre
+
+
+@helper(simd=True)
+def centre_on(values: Floats, centre: float) -> float:
+    """Subtract `centre` in place, and return the mean of what is left."""
+    total = 0.0
+    for i in range(len(values)):
+        values[i] = minus(values[i], centre)
+        total += values[i]
+    return total / len(values)
+
+
+@helper(simd=True)
+def dot(a: Floats, b: Floats) -> float:
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
 
 
 def least(a: float, b: float) -> float:

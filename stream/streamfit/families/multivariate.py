@@ -9,7 +9,6 @@ import numpy as np
 from streamfit.arrays import Floats, frozen
 from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import scratch, segment
-from streamfit.compiled.vector import minus
 from streamfit.errors import UsageError
 from streamfit.estimator import Estimator, Param, Seed
 from streamfit.families.family import WEIGHT, Family, Names, copy
@@ -157,24 +156,6 @@ def absorb(row: Floats, weight: float, origin: Floats, offset: Floats) -> None:
 def _multiply(numbers: Floats, factor: float) -> None:
     for i in range(len(numbers)):
         numbers[i] *= factor
-
-
-@helper(simd=True)
-def centre_on(values: Floats, centre: float) -> float:
-    """Subtract `centre` in place, and return the mean of what is left."""
-    total = 0.0
-    for i in range(len(values)):
-        values[i] = minus(values[i], centre)
-        total += values[i]
-    return total / len(values)
-
-
-@helper(simd=True)
-def dot(a: Floats, b: Floats) -> float:
-    total = 0.0
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return total
 
 
 @kernel(checked=False)

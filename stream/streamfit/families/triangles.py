@@ -1,10 +1,11 @@
 """Symmetric matrices as their lower triangles, row after row: (i, j) is at `triangle(i) + j`."""
 
 import math
+from functools import cache
 
 import numpy as np
 
-from streamfit.arrays import Floats
+from streamfit.arrays import Floats, Ints
 from streamfit.compiled.jit import helper
 from streamfit.compiled.memory import segment
 
@@ -18,11 +19,17 @@ def triangle(size: int) -> int:
     return size * (size + 1) // 2
 
 
-def square(lower: Floats, size: int) -> Floats:
-    """The whole matrix. Further axes of `lower` are kept."""
+@cache
+def places(size: int) -> Ints:
+    """[size, size]: where the triangle has each entry of the whole matrix."""
     i, j = np.indices((size, size))
     high, low = np.maximum(i, j), np.minimum(i, j)
-    return np.asarray(lower[high * (high + 1) // 2 + low])
+    return np.asarray(high * (high + 1) // 2 + low)
+
+
+def square(lower: Floats, size: int) -> Floats:
+    """The whole matrix. Further axes of `lower` are kept."""
+    return np.asarray(lower[places(size)])
 
 
 @helper(checked=False, inline=False)

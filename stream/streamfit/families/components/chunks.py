@@ -11,9 +11,9 @@ import numpy as np
 from streamfit.arrays import Floats
 from streamfit.compiled.jit import helper
 from streamfit.compiled.memory import scratch, segment
-from streamfit.compiled.vector import minus
+from streamfit.compiled.vector import centre_on, dot, minus
 from streamfit.families.components.normal import FACTOR, LOG_DET, MEAN, fill_in, part
-from streamfit.families.multivariate import ORIGIN, absorb, centre_on, dot
+from streamfit.families.multivariate import ORIGIN, absorb
 from streamfit.families.special import LOG_2PI
 from streamfit.families.triangles import triangle
 

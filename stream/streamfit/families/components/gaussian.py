@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from streamfit.arrays import Floats, Ints
+from streamfit.arrays import Floats
 from streamfit.compiled.jit import helper
 from streamfit.compiled.memory import scratch
 from streamfit.errors import UsageError
@@ -24,7 +23,7 @@ from streamfit.families.components.protocol import (
 from streamfit.families.family import WEIGHT, Names, has_gap
 from streamfit.families.multivariate import ORIGIN, MultivariateFamily
 from streamfit.families.special import log_student, log_student_tail
-from streamfit.families.triangles import square, triangle
+from streamfit.families.triangles import places, triangle
 
 LARGEST = 1e140  # whose square, summed over a stream, is still a float
 _SURE = 1e7  # the weight past which a Student t is a Gaussian
@@ -144,12 +143,6 @@ class GaussianComponents(Components):
         for j, (mean, cov) in enumerate(zip(*self.means_and_covs(params), strict=True)):
             records[chosen == j] = mean + records[chosen == j] @ np.linalg.cholesky(cov).T
         return records
-
-
-@cache
-def places(d: int) -> Ints:
-    """[d, d]: where a triangle has each entry of its matrix."""
-    return square(np.arange(triangle(d), dtype=float), d).astype(np.int64)
 
 
 def gaussian_components(d: int, diagonal: bool = False) -> GaussianComponents:

@@ -11,7 +11,7 @@ from streamfit.compiled.jit import kernel
 from streamfit.compiled.memory import segment
 from streamfit.families.family import WEIGHT, copy
 from streamfit.families.multivariate import ORIGIN, MultivariateFamily
-from streamfit.families.triangles import square, triangle
+from streamfit.families.triangles import places, triangle
 
 # A cell is a multivariate Gaussian's row up to the end of its scatter, then a witness: one of the
 # cell's records [d], drawn by weight, and that record's weight. Witnesses calibrate the scores.
@@ -76,14 +76,14 @@ class Cells:
 
     def scatter(self) -> Floats:
         """The sum of the cells' own scatters, as a whole matrix."""
-        return np.asarray(self.scatters.sum(axis=0)[_places(self.d)])
+        return np.asarray(self.scatters.sum(axis=0)[places(self.d)])
 
     def variances(self) -> Floats:
         """As [cell, field]."""
-        return self.scatters[:, _places(self.d).diagonal()] / self.weights[:, None]
+        return self.scatters[:, places(self.d).diagonal()] / self.weights[:, None]
 
     def covariances(self) -> Floats:
-        return self.scatters[:, _places(self.d)] / self.weights[:, None, None]
+        return self.scatters[:, places(self.d)] / self.weights[:, None, None]
 
     def roots(self) -> Floats:
         """For each cell a matrix R with R Rᵀ its covariance, which may be singular."""
@@ -126,12 +126,6 @@ class Cells:
 @cache
 def _gaussian(d: int) -> MultivariateFamily:
     return MultivariateFamily(d, np.zeros(0), 0.0)
-
-
-@cache
-def _places(d: int) -> Ints:
-    """Where in a lower triangle each entry of the whole matrix is."""
-    return square(np.arange(triangle(d), dtype=float), d).astype(np.int64)
 
 
 @kernel(checked=False)

@@ -14,12 +14,12 @@ import numpy as np
 from streamfit.arrays import Floats, Ints
 from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import segment
+from streamfit.compiled.vector import dot
 from streamfit.families.components.protocol import Components, combine
 from streamfit.families.components.steps import is_crawling, overshoot
 from streamfit.families.family import copy
 from streamfit.families.hmm.posterior import LEAST_CHANCE, expect, padded
 from streamfit.families.hmm.steps import STEP_WEIGHT
-from streamfit.families.multivariate import dot
 
 INITIAL, OVERALL = -2, -1  # rows of a chain
 _BLUR = 0.2  # of a guess at a label's state, shared by all states, so that none starts impossible

@@ -9,5 +9,6 @@ tracker     from a block of Gaussian records to cells
 cells       the archive of cells, and points that stand for it
 sample      the weighted sample, for records that cells cannot hold
 search      fitting the summary, from many starts
+moves       ways out of a local optimum
 em          EM on weighted points
 """

@@ -12,12 +12,12 @@ import numpy as np
 from streamfit.arrays import Floats, Ints, Mask
 from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import scratch, segment
-from streamfit.families.components.gaussian import GaussianComponents, places
+from streamfit.families.components.gaussian import GaussianComponents
 from streamfit.families.components.normal import MEAN, PRECISION
 from streamfit.families.family import WEIGHT
 from streamfit.families.mixture.contents import COUNT, Contents
 from streamfit.families.multivariate import ORIGIN
-from streamfit.families.triangles import cholesky, triangle
+from streamfit.families.triangles import cholesky, places, triangle
 
 _MOST_SHELLS = 512  # of one cell
 _FRAMES = 61
