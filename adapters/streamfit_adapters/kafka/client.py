@@ -113,7 +113,9 @@ class _LastFailure(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         for argument in record.args or ():
-            if isinstance(argument, Exception) and "Unable to bootstrap" not in str(argument):
+            # The deadline cuts the last try short, and that must not hide why the others failed.
+            is_timeout = isinstance(argument, errors.KafkaTimeoutError)
+            if isinstance(argument, Exception) and not is_timeout:
                 self.cause = str(argument)
 
 
