@@ -33,6 +33,7 @@ _CONSUMER = {
     "heartbeat_interval_ms": 1000,
 }
 _PRODUCER = {"linger_ms": 20, "batch_size": 2**18, "max_block_ms": 10_000}
+_TIMEOUTS = (errors.KafkaTimeoutError, errors.RequestTimedOutError)
 
 
 class Topic(NamedTuple):
@@ -114,8 +115,7 @@ class _LastFailure(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         for argument in record.args or ():
             # The deadline cuts the last try short, and that must not hide why the others failed.
-            is_timeout = isinstance(argument, errors.KafkaTimeoutError)
-            if isinstance(argument, Exception) and not is_timeout:
+            if isinstance(argument, Exception) and not isinstance(argument, _TIMEOUTS):
                 self.cause = str(argument)
 
 
