@@ -93,6 +93,15 @@ def parent_of(table: Floats, cell: int) -> int:
 
 
 @helper()
+def next_child(table: Floats, parent: int, after: int) -> int:
+    """The first child of `parent` past a cell. There must be one."""
+    cell = after + 1
+    while parent_of(table, cell) != parent:
+        cell += 1
+    return cell
+
+
+@helper()
 def label_of(table: Floats, cell: int) -> float:
     return float(table[EMPTY + CELL * cell + LABEL])
 

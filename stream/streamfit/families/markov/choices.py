@@ -29,6 +29,20 @@ def chance(
     as does "some new label", with a count of 1. So it is never 0 and never undefined.
     """
     known = table.find(counts, margin, label)
+    return _chance(counts, margin, given, label, known, prior, predictive)
+
+
+@helper()
+def _chance(
+    counts: Floats,
+    margin: int,
+    given: int,
+    label: float,
+    known: int,
+    prior: float,
+    predictive: bool,
+) -> float:
+    """`chance`, where the label's cell under `margin` is `known`."""
     mass = 0.0 if known == table.ABSENT else prior
     mass += table.count(counts, table.find(counts, given, label))
     total = table.count(counts, given) + prior * table.children(counts, margin)
@@ -47,10 +61,11 @@ def log_tail(counts: Floats, margin: int, given: int, label: float, prior: float
     new = 1 / (table.count(counts, margin) + 1)
     new /= table.count(counts, given) + prior * table.children(counts, margin) + 1
     tail = new if new <= own * (1 + 1e-12) else 0.0
-    for cell in range(table.used(counts)):
-        if table.parent_of(counts, cell) == margin:
-            other = chance(counts, margin, given, table.label_of(counts, cell), prior, True)
-            tail += other if other <= own else 0.0
+    cell = margin
+    for _ in range(table.children(counts, margin)):
+        cell = table.next_child(counts, margin, cell)
+        other = _chance(counts, margin, given, table.label_of(counts, cell), cell, prior, True)
+        tail += other if other <= own else 0.0
     return min(log_or_minus_infinity(tail), 0.0)
 
 
