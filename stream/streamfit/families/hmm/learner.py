@@ -284,6 +284,6 @@ def _to_convergence(steps: int) -> Effort:
     return _READING._replace(
         starts=12,
         trial_rounds=8 if steps < 1024 else 4,
-        final_rounds=max(2_000_000 // steps, 300),
-        tolerance=1e-6 * min(steps / 4096, 1) ** 4,
+        final_rounds=min(max(2_000_000 // steps, 300), 3000),
+        tolerance=max(1e-6 * min(steps / 4096, 1) ** 4, 1e-13),  # smaller gains are rounding
     )
