@@ -1,7 +1,8 @@
-"""How helpers are compiled. They are only ever linked into kernels, which allows two savings.
+"""How helpers are compiled. They are only ever linked into kernels, which saves work.
 
-numba would compile a helper again for each caller's options and each constant argument; and it
-would optimise it and emit machine code, only to do so again inside every caller, at every level.
+numba would compile a helper again for each caller's options and each constant argument. And it
+would copy its callees into it, optimise it and emit machine code, only to do so again inside every
+caller, at every level.
 """
 
 from collections.abc import Callable
@@ -40,11 +41,19 @@ class _LinkOnly(Compiler):  # type: ignore[misc]
         compiled = super().compile_extra(function)
         # numba knows a function by its entry point. This one has none, so any new builtin serves.
         name = object().__sizeof__
-        context.insert_user_function(name, compiled.fndesc, [compiled.library])
+        libraries = [compiled.library, *compiled.library.callees]
+        context.insert_user_function(name, compiled.fndesc, libraries)
         return compiled._replace(entry_point=name)
 
 
 class _UnoptimisedLibrary(JITCodeLibrary):  # type: ignore[misc]
+    def __init__(self, codegen: Any, name: str) -> None:
+        super().__init__(codegen, name)
+        self.callees: dict[Any, None] = {}  # an ordered set: the linker needs each after its caller
+
+    def add_linking_library(self, library: Any) -> None:
+        self.callees[library] = None
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
