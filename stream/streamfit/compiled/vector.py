@@ -23,13 +23,10 @@ def minus(x: float, centre: float) -> float:
 
 
 @helper(simd=True)
-def centre_on(values: Floats, centre: float) -> float:
-    """Subtract `centre` in place, and return the mean of what is left."""
-    total = 0.0
+def centre_on(values: Floats, centre: float) -> None:
+    """Subtract `centre` in place."""
     for i in range(len(values)):
         values[i] = minus(values[i], centre)
-        total += values[i]
-    return total / len(values)
 
 
 @helper(simd=True)

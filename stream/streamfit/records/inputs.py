@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from streamfit.errors import BadRecordError, unknown
 from streamfit.records.columns import whole
-from streamfit.records.labels import label_text
+from streamfit.records.labels import in_usual_unit, label_text
 
 
 class Columns(NamedTuple):
@@ -40,8 +40,8 @@ def as_column(values: Any) -> pa.Array:
         return whole(values)
     if is_scalar(values):
         raise BadRecordError(f"expected many values, not the single {values!r}")
-    if isinstance(values, np.ndarray) and values.dtype.kind == "M":  # Arrow lacks some units
-        values = values if values.dtype == "datetime64[D]" else values.astype("datetime64[us]")
+    if isinstance(values, np.ndarray) and values.dtype.kind == "M":
+        values = in_usual_unit(values)
     dtype = str(getattr(values, "dtype", "object"))
     if dtype == "category" and len(values):  # pandas's; Arrow's own way is fifty times slower
         pooled = getattr(values, "array", values)

@@ -33,14 +33,17 @@ def label_text(value: Any) -> str | None:
     if isinstance(value, pa.Scalar):
         return label_text(value.as_py())
     if isinstance(value, np.datetime64):
-        return label_text(
-            (value if value.dtype == "datetime64[D]" else value.astype("datetime64[us]")).item()
-        )
+        return label_text(in_usual_unit(value).item())
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace") or None
     if value is None or type(value).__name__ in ("NAType", "NaTType"):  # the last two are pandas's
         return None
     return value.isoformat() if isinstance(value, date) else str(value)
+
+
+def in_usual_unit(moments: Any) -> Any:
+    """NumPy's times in days or microseconds, the units that both Python and Arrow have."""
+    return moments if moments.dtype == "datetime64[D]" else moments.astype("datetime64[us]")
 
 
 def parse_labels(column: pa.Array, missing: Sequence[str] = ()) -> pa.Array:

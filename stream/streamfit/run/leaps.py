@@ -20,11 +20,12 @@ def leaps(fit: Fit, times: Floats) -> Mask | None:
     forgets = any(keyed.state.family.is_timed for keyed in fit.models.values())
     if not (forgets or setup.every or setup.expire):
         return None
-    if not len(ahead := np.flatnonzero(times > now + limits.LEAP_SECONDS)):
+    is_ahead = times > now + limits.LEAP_SECONDS
+    if not len(ahead := np.flatnonzero(is_ahead)):
         return None
     # A simulation may lie in the future from its start.
     latest = np.nanmin(times) if fit.tally.latest is None else fit.tally.latest
-    near = np.fmax.accumulate(np.where(times > now + limits.LEAP_SECONDS, now, times))
+    near = np.fmax.accumulate(np.where(is_ahead, now, times))
     leapt = np.zeros(len(times), bool)
     for i, own, before in zip(ahead, times[ahead].tolist(), near[ahead].tolist(), strict=True):
         if own > max(latest, before) + limits.LEAP_SECONDS:
