@@ -7,7 +7,7 @@ from scipy import special, stats
 from cases import flattened, same_params
 from streamfit.compiled.jit import kernel
 from streamfit.families.components.choice import components_for, shape_of
-from streamfit.families.components.starts import spread_of
+from streamfit.families.components.starts import scales_of
 from streamfit.families.components.steps import log_densities, matching, to_shares
 from streamfit.families.family import Names
 from streamfit.families.mixture.cells import grouped
@@ -70,4 +70,4 @@ def test_spread_ignores_outliers_and_the_space_between_clusters():
     values = np.random.default_rng(0).normal(size=1000)
     records = np.column_stack([values, values + 1e9 * (np.arange(1000) % 2), values * np.nan])
     records[0, 0] = 1e12
-    assert spread_of(records, 3) == pytest.approx([1, 2, 0], rel=0.25)
+    assert scales_of(records, 3)[0] == pytest.approx([1, 2, 0], rel=0.25)

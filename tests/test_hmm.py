@@ -196,6 +196,26 @@ def test_states_that_differ_only_in_shape_are_found():
         assert slants[[0, 2]] == pytest.approx([-0.7, 0.7], abs=0.2)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_rare_state_inside_a_common_one_is_found_by_its_company(seed):
+    """The chain switches too fast for runs, and k-means splits the wide state instead."""
+    transitions = np.array([[6, 2, 12, 0], [1, 6, 0, 13], [12, 0, 6, 2], [6, 0, 8, 6]]) / 20
+    truth = sf.HMM.from_params(
+        [0.25] * 4, transitions, means=[0, 0.5, 30, -9], covs=[1, 0.5, 30, 1]
+    )
+    train, test = truth.sample(20_000, seed), truth.sample(20_000, 99)
+    assert (truth.score(test) - fitted(4, train, seed=seed).score(test)) / len(test) < 0.005
+
+
+@pytest.mark.parametrize("size", [500, 5000, 50_000])
+def test_rounded_readings_give_regimes_and_not_spikes(size):
+    values = np.round(three_levels(0.95, means=(0, 2.5, 6)).sample(size, seed=size))
+    model = fitted(3, values)
+    means, variances = np.transpose(sorted(zip(model.means.flat, model.covs.flat, strict=True)))
+    assert means == pytest.approx([0, 2.5, 6], abs=0.3)
+    assert variances == pytest.approx(np.array([1, 0.5, 2]) + 1 / 12, rel=0.3)
+
+
 @pytest.mark.parametrize("k", [1, 5, 9])
 def test_a_round_agrees_with_hmmlearn_for_any_number_of_states(k):
     chain = np.random.default_rng(k).dirichlet(np.ones(k), k + 1)

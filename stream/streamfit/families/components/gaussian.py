@@ -58,7 +58,7 @@ class GaussianComponents(Components):
             self.moments.add(row, x, weight)
 
     def fit(self, row: Floats, params: Floats) -> None:
-        """The floors follow the component's own spread; or, as in `spread_of`, its one value."""
+        """The floors follow the component's own spread; or, as in `scales_of`, its one value."""
         spread = scratch(self.d)
         for i in range(self.d if row[WEIGHT] > 0 else 0):
             deviation = math.sqrt(row[ORIGIN + 2 * self.d + triangle(i) + i] / row[WEIGHT])

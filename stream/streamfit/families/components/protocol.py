@@ -6,7 +6,7 @@ records [n, d or more]  the first d columns are the fields: NaN if missing, a la
 stats [k, width]        weighted statistics; zeros are empty, and each row starts with its WEIGHT
 params [k, width]       what `maximise` made of them; each row starts with the WEIGHT behind it
 shares [k, n]           the weight of each record in each component
-spread [d]              each field's scale, from `starts.spread_of`; 0 if it was never observed
+spread [d]              each field's scale, from `starts.scales_of`; 0 if it was never observed
 
 A round of EM is `log_densities`, the caller's own way from those to shares, `accumulate` into
 zeros, and `maximise`. Only components of labels vary in width: `widths` depends on the number of

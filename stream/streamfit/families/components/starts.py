@@ -6,14 +6,11 @@ import numpy as np
 
 from streamfit.arrays import Floats
 from streamfit.compiled.jit import helper
+from streamfit.families.components.normal import FLOOR
 from streamfit.families.components.protocol import Components
 
 DRAWS = 4  # uniform numbers that `start` takes for each component
 _BLUR = 0.3  # of a record's weight, shared by all components, so that no label starts impossible
-
-
-def spread_of(records: Floats, d: int) -> Floats:
-    return np.asarray(scales_of(records, d)[0])
 
 
 def scales_of(records: Floats, d: int) -> Floats:
@@ -35,6 +32,17 @@ def scales_of(records: Floats, d: int) -> Floats:
         elif not math.isnan(values[0]):
             spread[i] = min(abs(values[0]), 1.0) or 1.0
     return scales
+
+
+def blunt_spread(scales: Floats, count: float = math.inf) -> Floats:
+    """A spread whose floors leave nothing to gain from a spike, for starts to compete under.
+
+    One on a handful of `count` records, or on one value of a rounded field, has a high
+    likelihood and no meaning. At a deviation of 0.4 grains, a density is at most 1 / grain.
+    """
+    spread, grain = scales
+    least = np.maximum(2 * spread / count, 0.4 * grain)
+    return np.asarray(np.maximum(spread, least / math.sqrt(FLOOR)))
 
 
 def joint_spread(one: Floats, other: Floats) -> Floats:

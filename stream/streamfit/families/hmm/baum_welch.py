@@ -15,7 +15,7 @@ from streamfit.arrays import Floats, Ints
 from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import segment
 from streamfit.compiled.vector import dot
-from streamfit.families.components.protocol import Components, combine
+from streamfit.families.components.protocol import Components, combine, maximise
 from streamfit.families.components.steps import is_crawling, overshoot
 from streamfit.families.family import copy
 from streamfit.families.hmm.posterior import LEAST_CHANCE, expect, padded
@@ -85,6 +85,15 @@ class BaumWelch:
         start = replace(fit, chain=fit.chain.copy(), params=fit.params.copy())
         self.maximise(start)
         return self.run(start, steps, rounds - 1, tolerance, fit.log_likelihood)
+
+    def take_over(
+        self, fit: Fit, source: Self, steps: Floats, rounds: int, tolerance: float
+    ) -> Fit:
+        """`resume` a fit that was made under other floors, unless they make no difference to it."""
+        here, there = fit.params.copy(), fit.params.copy()
+        maximise(self.components.packed, fit.stats, self.spread, here)
+        maximise(self.components.packed, fit.stats, source.spread, there)
+        return fit if np.array_equal(here, there) else self.resume(fit, steps, rounds, tolerance)
 
     def from_guess(
         self, guess: Floats, steps: Floats, labels: int, rounds: int, tolerance: float

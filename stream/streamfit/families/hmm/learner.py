@@ -6,6 +6,7 @@ and on reading, batch EM fits the sample, and replaces the running fit if it is 
 Until the stream outgrows the sample, the sample is the stream, and a read is plain batch EM.
 """
 
+from dataclasses import replace
 from enum import IntEnum
 
 import numpy as np
@@ -14,7 +15,7 @@ from streamfit.arrays import Floats
 from streamfit.errors import MismatchError
 from streamfit.families.components import own_codes
 from streamfit.families.components.protocol import Components
-from streamfit.families.components.starts import joint_spread, spread_of
+from streamfit.families.components.starts import blunt_spread, joint_spread, scales_of
 from streamfit.families.components.steps import log_densities, matching, rising
 from streamfit.families.hmm.baum_welch import OVERALL, BaumWelch, Fit
 from streamfit.families.hmm.search import Effort, Search
@@ -182,12 +183,18 @@ class Learner:
 
     def _check(self, steps: Floats, effort: Effort) -> None:
         """Fit steps that stand for the whole stream, and adopt the fit unless it gains little."""
-        self.spread = spread_of(steps, len(self.spread))
-        self.checked_at, self.checked_weight = self.seen, self.weight
+        scales = scales_of(steps, len(self.spread))
+        self.spread, self.checked_at, self.checked_weight = scales[0], self.seen, self.weight
         em, running = self._em(steps), self.fit
-        effort = effort._replace(starts=0, moves=0) if self.mode is Mode.GUIDED else effort
+        judge = replace(em, spread=blunt_spread(scales, len(steps)))
+        if self.mode is Mode.GUIDED:
+            judge, effort = em, effort._replace(starts=0, moves=0)
         standing = em.run(running, steps) if running else None
-        best = Search(em, self.k, self._label_count(), self._rng(0)).best(steps, standing, effort)
+        rival = judge.take_over(standing, em, steps, 1, 0.0) if standing else None
+        search = Search(judge, self.spread, self.k, self._label_count(), self._rng(0))
+        best = search.best(steps, rival, effort)
+        gain = best.level - rival.level if rival else 0.0
+        best = em.take_over(best, judge, steps, effort.final_rounds, effort.tolerance)
         if running is None:
             best = best.reordered(rising(self.components, best.params, steps))
         elif self.mode is Mode.SEARCHING:
@@ -195,7 +202,7 @@ class Learner:
         if running and standing and not self.is_whole:
             # A fit to a sample gains about half a nat for each parameter by chance alone.
             parameters = self.k * (self.k - 1 + self.components.free_parameters(best.params))
-            if best.level - standing.level < parameters / worth(steps):
+            if gain < parameters / worth(steps):
                 running.log_likelihood, running.belief = standing.log_likelihood, standing.belief
                 return
             if self.components.is_nominal():  # a label that the sample lacks must stay known

@@ -1,7 +1,8 @@
 """Ways out of a local optimum, where two states share a regime and one covers two.
 
-A state's records should be independent. In one that covers two regimes they come in runs, which
-show both that it should be split and how. A move does so, and drops a state that is little missed.
+A state's records should be independent of all others. In one that covers two regimes they come in
+runs, or go with the records before and after them, which shows both that it should be split and
+how. A move does so, and drops a state that is little missed.
 """
 
 import math
@@ -19,51 +20,65 @@ _WINDOWS = (4, 32)  # the lengths of run to look for
 _MULTIPLIED = 3  # fields
 
 
-class _Runs(NamedTuple):
+class _Split(NamedTuple):
     evidence: float
     state: int
-    window: int
-    signal: Floats  # for each of the state's steps
+    signal: Floats  # for each of the state's steps; high in one part and low in the other
 
 
-def moves(shares: Floats, log_densities: Floats, points: Floats) -> Iterator[Ints]:
+def moves(
+    shares: Floats, log_densities: Floats, points: Floats, rng: np.random.Generator
+) -> Iterator[Ints]:
     """Paths that are one move from a fit's, given its arrays [k, n] and the steps as points."""
-    k, path, logs = len(shares), shares.argmax(axis=0), np.maximum(log_densities, -1e6)
+    k, logs, fields = len(shares), np.maximum(log_densities, -1e6), points.T.copy()
+    # A drawn path, since the likeliest would tie a state's records to their neighbours.
+    ladder = shares.cumsum(axis=0)
+    path = (ladder[:-1] < ladder[-1] * rng.random(len(points))).sum(axis=0)
     # losses[i, j]: the log-likelihood lost if state j emitted the records of state i.
     losses = shares @ logs.T
     losses = losses.diagonal()[:, None] - losses + np.diag(np.full(k, np.inf))
     spare = np.argsort(losses.min(axis=1), kind="stable").tolist()
-    owned, fields = [np.flatnonzero(path == j) for j in range(k)], points.T.copy()
-    found = [
-        runs for j in range(k) for runs in _runs_in(j, fields.take(owned[j], 1), logs[j, owned[j]])
-    ]
-    for _, state, window, signal in sorted(found, reverse=True)[:_SUSPECTS]:
-        smooth = np.convolve(signal, np.ones(window), "same")
-        upper = owned[state][_upper_part(smooth)]
+    looks = np.exp(logs - logs.max(axis=0))  # how much each record looks like each state
+    looks = looks[1:] / looks.sum(axis=0)
+    owned, found = [np.flatnonzero(path == j) for j in range(k)], []
+    for j, own in enumerate(owned):
+        if len(own) >= 4 * _WINDOWS[0]:
+            signals = _signals(fields.take(own, 1), logs[j, own])
+            company = np.vstack([looks.take(own + side, 1, mode="clip") for side in (-1, 1)])
+            splits = [*_by_runs(j, signals), _by_company(j, signals, company)]
+            found.append(max(splits, key=lambda split: split.evidence))
+    suspects = sorted((split for split in found if split.evidence > _EVIDENCE), reverse=True)
+    for _, state, signal in suspects[:_SUSPECTS]:
+        upper = owned[state][_upper_part(signal)]
         for dropped in [j for j in spare if j != state][:_DROPPED]:
             moved = np.where(path == dropped, losses[dropped].argmin(), path)
             moved[upper] = dropped
             yield moved
 
 
-def _runs_in(state: int, fields: Floats, logs: Floats) -> list[_Runs]:
-    """The blend of signals whose sums over windows vary most, if that is more than by chance.
-
-    The signals are the fields, the log-density, and some products, which show a change of shape.
-    """
-    n, found = len(logs), []
-    if n < 4 * _WINDOWS[0]:
-        return []
+def _signals(fields: Floats, logs: Floats) -> Floats:
+    """The fields, the log-density, and some products, which show a change of shape."""
     fields = _whitened(fields)
     products = [a * b for a, b in combinations_with_replacement(fields[-_MULTIPLIED:], 2)]
-    signals = _whitened(np.array([*fields, logs, *products]))
+    return _whitened(np.array([*fields, logs, *products]))
+
+
+def _by_runs(state: int, signals: Floats) -> Iterator[_Split]:
+    """For each window, the blend of signals whose sums over it vary most."""
+    count, n = signals.shape
     for window in _WINDOWS[: 1 + (n >= 4 * _WINDOWS[1])]:
         sums = np.add.reduceat(signals, np.arange(0, n, window), axis=1)
         variances, axes = np.linalg.eigh(sums @ sums.T / n)
-        evidence = (variances[-1] - 1) * math.sqrt(n / window / 2)
-        if evidence > _EVIDENCE + 2 * math.sqrt(len(axes)):
-            found.append(_Runs(evidence, state, window, axes[:, -1] @ signals))
-    return sorted(found)[-1:]
+        evidence = (variances[-1] - 1) * math.sqrt(n / window / 2) - 2 * math.sqrt(count)
+        yield _Split(evidence, state, np.convolve(axes[:, -1] @ signals, np.ones(window), "same"))
+
+
+def _by_company(state: int, signals: Floats, company: Floats) -> _Split:
+    """The blend of signals that goes most with a blend of the company (canonical correlation)."""
+    company, n = _whitened(company), signals.shape[1]
+    own, correlations, theirs = np.linalg.svd(signals @ company.T / n)
+    evidence = correlations[0] * math.sqrt(n) - math.sqrt(len(own)) - math.sqrt(len(theirs))
+    return _Split(evidence, state, own[:, 0] @ signals + theirs[0] @ company)
 
 
 def _whitened(signals: Floats) -> Floats:

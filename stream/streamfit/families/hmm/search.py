@@ -1,22 +1,18 @@
 """Batch EM: a race of many starts, some moves from the winner, then a polish."""
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from streamfit.arrays import Floats
-from streamfit.compiled.jit import kernel
-from streamfit.families.components.starts import DRAWS, clusters
 from streamfit.families.components.steps import log_densities
 from streamfit.families.hmm.baum_welch import BaumWelch, Fit
+from streamfit.families.hmm.guesses import Guesser
 from streamfit.families.hmm.moves import moves
 from streamfit.families.hmm.steps import thinned
 
 _TRIAL_STEPS = 512  # for each of 4 to 8 states, on which starts compete
-_WINDOWS = (1, 9, 3, 25, 5, 1)  # of the moving averages that starts cluster, in turn
-_EMBEDDING = 8  # numbers that stand for a label, in the starts
 _AGREEING = 3  # of the first four starts; if so many reach the best optimum, no more are tried
 _SAME, _MOVE_MARGIN = 1e-4, 1e-3  # nats a record: within one optimum; what a move must gain
 _MOVE_ROUNDS = 2
@@ -34,6 +30,7 @@ class Effort(NamedTuple):
 @dataclass(frozen=True)
 class Search:
     em: BaumWelch
+    spread: Floats  # of the fields; that of `em` only sets its floors
     k: int
     labels: int
     rng: np.random.Generator
@@ -43,20 +40,21 @@ class Search:
         if self.em.components.is_nominal():  # labels give rougher starts, and longer plateaus
             effort = effort._replace(starts=2 * effort.starts, trial_rounds=2 * effort.trial_rounds)
         trial = thinned(steps, _TRIAL_STEPS * min(max(self.k, 4), 8), self.rng)
-        fits = self._starts(trial, effort)
+        guesser = Guesser(steps, self.spread, self.em.components.is_nominal(), self.rng)
+        fits = self._starts(trial, guesser, effort)
         best = self._winner(steps, trial, fits, incumbent, effort)
         best = self.em.resume(best, steps, effort.final_rounds, effort.tolerance)
         for _ in range(0 if self._agree(fits, effort) else effort.moves):
-            moved = self._moved(steps, best, effort)
+            moved = self._moved(steps, guesser.points(steps), best, effort)
             if moved is None or moved.level < best.level + _MOVE_MARGIN:
                 break
             best = self.em.resume(moved, steps, effort.final_rounds, effort.tolerance)
         return best
 
-    def _starts(self, steps: Floats, effort: Effort) -> list[Fit]:
+    def _starts(self, steps: Floats, guesser: Guesser, effort: Effort) -> list[Fit]:
         fits: list[Fit] = []
         while len(fits) < effort.starts and not self._agree(fits, effort):
-            guess = self._guess(steps, _WINDOWS[len(fits) % len(_WINDOWS)])
+            guess = guesser.guess(steps, self.k, len(fits))
             fits.append(self.em.from_guess(guess, steps, self.labels, effort.trial_rounds, _SAME))
         return fits
 
@@ -87,38 +85,14 @@ class Search:
         incumbent = em.resume(incumbent, steps, effort.trial_rounds, _SAME)
         return _ranked([incumbent, em.run(fits[0], steps, effort.trial_rounds, _SAME)])[0]
 
-    def _moved(self, steps: Floats, fit: Fit, effort: Effort) -> Fit | None:
+    def _moved(self, steps: Floats, points: Floats, fit: Fit, effort: Effort) -> Fit | None:
         """The best of the fits that are one move away."""
         em, states = self.em, np.arange(self.k)[:, None]
         logs = log_densities(em.components, fit.params, steps)
-        paths = moves(em.posterior(fit, steps), logs, self._points(steps, by_company=False))
+        paths = moves(em.posterior(fit, steps), logs, points, self.rng)
         guesses = (1.0 * (path == states) for path in paths)
         fits = [em.from_guess(guess, steps, self.labels, _MOVE_ROUNDS, _SAME) for guess in guesses]
         return em.resume(_ranked(fits)[0], steps, 2 * effort.trial_rounds, _SAME) if fits else None
-
-    def _guess(self, steps: Floats, window: int) -> Floats:
-        """States from k-means. Moving averages part states that overlap but persist."""
-        nominal = self.em.components.is_nominal()
-        points = self._points(steps, by_company=window == 1)
-        spread = np.ones(_EMBEDDING) if nominal else self.em.spread
-        reach = min(window // 2, len(steps) // (4 * self.k))
-        return _clustered(points, reach, spread, self.rng.random((self.k, DRAWS)))
-
-    def _points(self, steps: Floats, by_company: bool) -> Floats:
-        """The fields. A label is a random point, or the mean of those before and after it."""
-        fields = steps[:, : len(self.em.spread)]
-        if not self.em.components.is_nominal():
-            return fields.copy()
-        points = np.zeros((len(steps), _EMBEDDING))
-        for field in fields.T:
-            codes = np.unique(field, return_inverse=True)[1]
-            own = self.rng.normal(size=(codes.max() + 1, _EMBEDDING))[codes]
-            if by_company:
-                company = np.hstack([np.roll(own, 1, 0)[:, ::2], np.roll(own, -1, 0)[:, 1::2]])
-                sums = np.column_stack([np.bincount(codes, column) for column in company.T])
-                own = (sums / np.bincount(codes)[:, None])[codes] + 1e-3 * own
-            points += own
-        return points
 
 
 def _ranked(fits: list[Fit]) -> list[Fit]:
@@ -128,19 +102,3 @@ def _ranked(fits: list[Fit]) -> list[Fit]:
         if not ranked or fit.level < ranked[-1].level - _SAME:
             ranked.append(fit)
     return ranked
-
-
-@kernel(allocates=True, checked=False)
-def _clustered(points: Floats, reach: int, spread: Floats, draws: Floats) -> Floats:
-    """Clusters [k, n] of the means of the values present within `reach` of each point."""
-    n, d = points.shape
-    means = np.empty((n, d))
-    for i in range(d):
-        for t in range(n):
-            total = count = 0.0
-            for near in range(max(t - reach, 0), min(t + reach + 1, n)):
-                value = points[np.uint64(near), i]
-                if not math.isnan(value):
-                    total, count = total + value, count + 1
-            means[t, i] = total / count if count else math.nan
-    return clusters(means, np.ones(n), spread, False, draws)

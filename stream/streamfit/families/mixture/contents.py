@@ -14,14 +14,12 @@ The rest is room for the block: HELD records, each followed by its weight. The w
 sections from `tracker` on, and LOG_LIKELIHOOD, are in units of UNIT, so that scaling is cheap.
 """
 
-import math
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from streamfit.arrays import Floats
-from streamfit.families.components.normal import FLOOR
 
 # After WEIGHT:
 UNIT = 1
@@ -60,16 +58,6 @@ class Contents:
     @property
     def spread(self) -> Floats:
         return np.asarray(self.scales[0])
-
-    def blunt_spread(self, count: float = math.inf) -> Floats:
-        """A spread whose floors leave nothing to gain from a spike.
-
-        One on a handful of `count` records, or on one value of a rounded field, has a high
-        likelihood and no meaning. At a deviation of 0.4 grains, a density is at most 1 / grain.
-        """
-        spread, grain = self.scales
-        least = np.maximum(2 * spread / count, 0.4 * grain)
-        return np.asarray(np.maximum(spread, least / math.sqrt(FLOOR)))
 
     def row(self, room: int = 0) -> Floats:
         """The row, with room for at least so many records in its block."""

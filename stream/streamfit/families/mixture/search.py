@@ -7,7 +7,7 @@ import numpy as np
 from streamfit.arrays import Floats
 from streamfit.families.components.gaussian import GaussianComponents
 from streamfit.families.components.protocol import Components, maximise
-from streamfit.families.components.starts import DRAWS, joint_spread, scales_of
+from streamfit.families.components.starts import DRAWS, blunt_spread, joint_spread, scales_of
 from streamfit.families.components.steps import matching, rising
 from streamfit.families.family import WEIGHT
 from streamfit.families.mixture import contents as at
@@ -105,7 +105,7 @@ class Search:
 
         All starts run on the points of the `heat`, and so many `leaders` on those of the `final`.
         """
-        blunt = contents.blunt_spread(contents.header[at.COUNT])
+        blunt = blunt_spread(contents.scales, contents.header[at.COUNT])
         fits = climb(self.components, heat, blunt, warm, _HEAT, _MARGIN, draws, hurry=True)
         levels = fits.levels.tolist()
         starts = sorted(range(len(levels)), key=lambda start: -(levels[start] // _MARGIN))

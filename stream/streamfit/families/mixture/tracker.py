@@ -14,7 +14,7 @@ import numpy as np
 from streamfit.arrays import Floats
 from streamfit.families.components.gaussian import GaussianComponents
 from streamfit.families.components.protocol import maximise
-from streamfit.families.components.starts import DRAWS, joint_spread, scales_of
+from streamfit.families.components.starts import DRAWS, blunt_spread, joint_spread, scales_of
 from streamfit.families.family import WEIGHT
 from streamfit.families.mixture.cells import (
     absent_in,
@@ -45,7 +45,7 @@ class Tracker:
         block, header, fits = contents.block, contents.header, None
         if len(contents.tracker):
             params = np.zeros((self.size, self.components.widths()[1]))
-            spread = contents.blunt_spread()
+            spread = blunt_spread(contents.scales)
             maximise(self.components.packed, contents.tracker, spread, params)
             fits = climb(self.components, block, spread, params[None], rounds=1)
         parameters = self.size * self.components.free_parameters(block)
@@ -85,7 +85,7 @@ class Tracker:
         none = np.zeros((0, self.size, self.components.widths()[1]))
         old = none if incumbent is None else incumbent.params
         draws = generator(self.seed, contents).random((1, self.size, DRAWS))
-        spread = contents.blunt_spread()
+        spread = blunt_spread(contents.scales)
         race = climb(self.components, block, spread, old, _RACE, _TOLERANCE, draws)
         winner = race.params[[race.levels.argmax()]]
         fits = climb(self.components, block, spread, winner, _ROUNDS, _TOLERANCE)
