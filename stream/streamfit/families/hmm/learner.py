@@ -74,8 +74,10 @@ class Learner:
         if self.mode is Mode.FROZEN or (self.mode is Mode.GUIDED and not self.seen):
             return BLOCK + LOOKAHEAD
         latest = self.sample[-FIRST_BLOCK:, STEP_WEIGHT].sum() / FIRST_BLOCK
-        remembered = round(min(self.weight / latest, BLOCK)) if latest > 0 else 0
-        return max(remembered, min(3 * self.seen, 256), FIRST_BLOCK)
+        remembered = self.weight / latest if latest > 0 else 0.0
+        # A long stream's sample leaves room for longer blocks, which share the cost of thinning it.
+        longer = 0 if self.is_whole else min(remembered / 2, self.memory // 2, 2 * BLOCK)
+        return round(max(min(remembered, BLOCK), longer, min(3 * self.seen, 256), FIRST_BLOCK))
 
     @property
     def is_behind(self) -> bool:
@@ -93,9 +95,13 @@ class Learner:
         due = since >= min((_CHECK_GROWTH - 1) * self.checked_at, 2 * BLOCK)
         due &= remembered >= (_CHECK_GROWTH - 1.01) * self.checked_weight
         due &= not (self.is_whole and _CHECK_GROWTH * self.seen > self.memory)  # one comes soon
-        if self.fit is None or outgrown or due or (alarmed and since > self.checked_at // 4):
-            self._check(steps, _QUICK if self.is_whole and not outgrown else _THOROUGH)
+        due |= self.fit is None or outgrown or (alarmed and since > self.checked_at // 4)
+        was_whole = self.is_whole
+        if due and was_whole:
+            self._check(steps, _THOROUGH if outgrown else _QUICK)
         self._keep(steps)
+        if due and not was_whole:
+            self._check(self.sample, _THOROUGH)
 
     def settle(self) -> None:
         """Make `fit` the best that there is for all the steps, and let go of them."""

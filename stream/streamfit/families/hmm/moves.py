@@ -7,7 +7,7 @@ how. A move does so, and drops a state that is little missed.
 
 import math
 from collections.abc import Iterator
-from itertools import combinations_with_replacement
+from itertools import accumulate, combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +16,14 @@ from streamfit.arrays import Floats, Ints
 
 _EVIDENCE = 3.0  # standard errors, besides those that the choice of a direction explains
 _SUSPECTS, _DROPPED = 3, 2  # states tried in each part
-_WINDOWS = (4, 32)  # the lengths of run to look for
+_WINDOWS = (4, 32, 256)  # the lengths of run to look for
 _MULTIPLIED = 3  # fields
 
 
 class _Split(NamedTuple):
     evidence: float
     state: int
+    window: int  # over which to smooth the signal
     signal: Floats  # for each of the state's steps; high in one part and low in the other
 
 
@@ -32,8 +33,8 @@ def moves(
     """Paths that are one move from a fit's, given its arrays [k, n] and the steps as points."""
     k, logs, fields = len(shares), np.maximum(log_densities, -1e6), points.T.copy()
     # A drawn path, since the likeliest would tie a state's records to their neighbours.
-    ladder = shares.cumsum(axis=0)
-    path = (ladder[:-1] < ladder[-1] * rng.random(len(points))).sum(axis=0)
+    *rungs, top = accumulate(shares)
+    path = np.less(rungs, top * rng.random(len(top))).sum(axis=0)
     # losses[i, j]: the log-likelihood lost if state j emitted the records of state i.
     losses = shares @ logs.T
     losses = losses.diagonal()[:, None] - losses + np.diag(np.full(k, np.inf))
@@ -48,8 +49,8 @@ def moves(
             splits = [*_by_runs(j, signals), _by_company(j, signals, company)]
             found.append(max(splits, key=lambda split: split.evidence))
     suspects = sorted((split for split in found if split.evidence > _EVIDENCE), reverse=True)
-    for _, state, signal in suspects[:_SUSPECTS]:
-        upper = owned[state][_upper_part(signal)]
+    for _, state, window, signal in suspects[:_SUSPECTS]:
+        upper = owned[state][_upper_part(np.convolve(signal, np.ones(window), "same"))]
         for dropped in [j for j in spare if j != state][:_DROPPED]:
             moved = np.where(path == dropped, losses[dropped].argmin(), path)
             moved[upper] = dropped
@@ -58,7 +59,9 @@ def moves(
 
 def _signals(fields: Floats, logs: Floats) -> Floats:
     """The fields, the log-density, and some products, which show a change of shape."""
-    fields = _whitened(fields)
+    absent = np.isnan(fields)
+    means = np.nansum(fields, axis=1) / np.maximum((~absent).sum(axis=1), 1)
+    fields = _whitened(np.where(absent, means[:, None], fields))
     products = [a * b for a, b in combinations_with_replacement(fields[-_MULTIPLIED:], 2)]
     return _whitened(np.array([*fields, logs, *products]))
 
@@ -66,11 +69,11 @@ def _signals(fields: Floats, logs: Floats) -> Floats:
 def _by_runs(state: int, signals: Floats) -> Iterator[_Split]:
     """For each window, the blend of signals whose sums over it vary most."""
     count, n = signals.shape
-    for window in _WINDOWS[: 1 + (n >= 4 * _WINDOWS[1])]:
-        sums = np.add.reduceat(signals, np.arange(0, n, window), axis=1)
+    for window in (window for window in _WINDOWS if n >= 4 * window):
+        sums = signals[:, : n - n % window].reshape(count, -1, window) @ np.ones(window)
         variances, axes = np.linalg.eigh(sums @ sums.T / n)
         evidence = (variances[-1] - 1) * math.sqrt(n / window / 2) - 2 * math.sqrt(count)
-        yield _Split(evidence, state, np.convolve(axes[:, -1] @ signals, np.ones(window), "same"))
+        yield _Split(evidence, state, window, axes[:, -1] @ signals)
 
 
 def _by_company(state: int, signals: Floats, company: Floats) -> _Split:
@@ -78,15 +81,12 @@ def _by_company(state: int, signals: Floats, company: Floats) -> _Split:
     company, n = _whitened(company), signals.shape[1]
     own, correlations, theirs = np.linalg.svd(signals @ company.T / n)
     evidence = correlations[0] * math.sqrt(n) - math.sqrt(len(own)) - math.sqrt(len(theirs))
-    return _Split(evidence, state, own[:, 0] @ signals + theirs[0] @ company)
+    return _Split(evidence, state, 1, own[:, 0] @ signals + theirs[0] @ company)
 
 
 def _whitened(signals: Floats) -> Floats:
-    """Rows that are uncorrelated, with variance 1 or else 0. A missing value is at the mean."""
-    absent = np.isnan(signals)
-    centred = np.where(absent, 0.0, signals)
-    centred -= (centred.sum(axis=1) / np.maximum((~absent).sum(axis=1), 1))[:, None]
-    centred[absent] = 0.0
+    """Rows that are uncorrelated, with variance 1 or else 0."""
+    centred = signals - signals.mean(axis=1, keepdims=True)
     centred /= np.maximum(np.abs(centred).max(axis=1, keepdims=True), 1e-300)
     variances, axes = np.linalg.eigh(centred @ centred.T / centred.shape[1])
     return np.asarray((axes / np.sqrt(np.maximum(variances, 1e-12))).T @ centred)
