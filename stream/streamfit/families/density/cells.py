@@ -119,7 +119,7 @@ class Cells:
     def in_order(self) -> "Cells":
         """Sorted by their means, and pooled where those are equal."""
         means = self.means
-        cells = self[np.argsort(means[:, 0]) if self.d == 1 else np.lexsort(means.T)]
+        cells = self[np.argsort(means[:, 0], kind="stable") if self.d == 1 else np.lexsort(means.T)]
         return cells.pooled_runs(np.all(cells.means[1:] == cells.means[:-1], axis=1))
 
 

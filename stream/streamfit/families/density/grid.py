@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfit.arrays import Floats
+from streamfit.arrays import Floats, Ints
 from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import segment
 from streamfit.families.density.cells import Cells
@@ -42,10 +42,10 @@ class Ruler(NamedTuple):
     ties_only: bool
 
 
-def laid_over(cells: Cells, median: float, bandwidth: float, allowed: float) -> Floats:
-    """An empty grid, which takes `allowed` times the weight of these cells. They are in order."""
-    step, weights = bandwidth / _STEPS_PER_BANDWIDTH, cells.weights.copy()
-    means, ranks = cells.means[:, 0].copy(), weights.cumsum()
+def laid_over(cells: Cells, median: float, bandwidth: float) -> Floats:
+    """An empty grid for some cells, which are in order. It takes nothing until told to `expect`."""
+    step = bandwidth / _STEPS_PER_BANDWIDTH
+    means, ranks = cells.means[:, 0].copy(), cells.weights.cumsum()
     low, high = means[ranks.searchsorted([_LEFT_OFF * ranks[-1], (1 - _LEFT_OFF) * ranks[-1]])]
     start = max(low, median - step * _MOST_STEPS / 2)
     steps = int(min(_MOST_STEPS, max(high - start, 0) / step + 1))
@@ -55,12 +55,25 @@ def laid_over(cells: Cells, median: float, bandwidth: float, allowed: float) -> 
     firsts = edges + np.floor(extra - extra[0])
     # The last bin, which takes nothing, is all that lies off the grid.
     grid = np.zeros(HEADER + STEP * steps + BIN * (int(firsts[-1]) + 1))
-    grid[:HEADER] = start, 1 / step, steps, cells.is_exact
+    grid[:TIES_ONLY] = start, 1 / step, steps
     lines = grid[HEADER : HEADER + STEP * steps].reshape(steps, STEP)
     lines[:, SLOPE] = firsts[1:] - firsts[:-1]
     lines[:, INTERCEPT] = firsts[:-1] - lines[:, SLOPE] * edges[:-1]
-    _allow(grid, allowed * weights, means, cells.scatters[:, 0] / weights)
     return grid
+
+
+def expect(grid: Floats, cells: Cells, times: float) -> None:
+    """Let an empty grid take so many times the weight of these cells, where they lie."""
+    grid[TIES_ONLY] = cells.is_exact
+    variances = cells.scatters[:, 0] / cells.weights
+    _allow(grid, times * cells.weights, cells.means[:, 0].copy(), variances)
+
+
+def pooled_by_bin(grid: Floats, cells: Cells) -> Cells:
+    """One cell for those in each bin. They are in order, and those off the grid stay apart."""
+    groups = np.empty(len(cells), np.int64)
+    _group(grid, cells.means[:, 0].copy(), groups)
+    return cells.pooled(groups)
 
 
 @helper(checked=False)
@@ -106,6 +119,15 @@ def _bin_at(grid: Floats, ruler: Ruler, place: float) -> int:
     """Where the bin at a place on the grid starts. Places are counted in steps."""
     step = segment(grid, HEADER + STEP * int(place), STEP)
     return ruler.bins_at + BIN * int(step[INTERCEPT] + step[SLOPE] * place)
+
+
+@kernel(checked=False)
+def _group(grid: Floats, means: Floats, groups: Ints) -> None:
+    ruler, at, group = ruler_of(grid), -1, -1
+    for i in range(len(means)):
+        at, last = locate(grid, ruler, means[i]), at
+        group += (at != last) | (at == len(grid) - BIN)
+        groups[i] = group
 
 
 @kernel(checked=False)

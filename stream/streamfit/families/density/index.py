@@ -25,7 +25,7 @@ UNDEFINED = np.zeros(1)
 # drop, and the REST to put back. Calibrating sorts the first two columns and accumulates WEIGHT.
 LEVEL, WEIGHT, OWN, REST, POSITION = range(5)
 DEPTH = 64  # more than any tree has
-_LEAF = 16  # points at most
+_LEAF, _LINE_LEAF = 16, 48  # points at most; along one field a point costs far less than a node
 
 
 class Frame(NamedTuple):
@@ -44,7 +44,7 @@ def tree_order(positions: Floats) -> Ints:
     if d == 1:
         return np.argsort(positions[:, 0], kind="stable")
     order, ranks, nodes = np.arange(count), positions.argsort(axis=0).argsort(axis=0), 1
-    while nodes < _leaves(count):
+    while nodes < _leaves(count, d):
         starts = np.arange(nodes + 1) * count // nodes
         node, placed = np.arange(nodes).repeat(np.diff(starts)), positions.take(order, axis=0)
         widths = np.maximum.reduceat(placed, starts[:-1]) - np.minimum.reduceat(placed, starts[:-1])
@@ -58,7 +58,7 @@ def build(
 ) -> Floats:
     """`points` start with their positions and are in tree order; `left_out` is OWN and REST."""
     count, total, positions = len(points), cells.weights.sum(), points[:, : cells.d]
-    leaves = _leaves(count)
+    leaves = _leaves(count, cells.d)
     nodes = np.zeros((2 * leaves, 2 * cells.d + bounds.shape[1]))
     extremes = np.concatenate([-positions, positions, bounds], axis=1)
     nodes[leaves:] = np.maximum.reduceat(extremes, np.arange(leaves) * count // leaves)
@@ -82,8 +82,8 @@ def build(
     return np.concatenate([header, *frame, nodes, points, witnesses], axis=None)
 
 
-def _leaves(count: int) -> int:
-    return 1 << ((count - 1) // _LEAF).bit_length()
+def _leaves(count: int, d: int) -> int:
+    return 1 << ((count - 1) // (_LEAF if d > 1 else _LINE_LEAF)).bit_length()
 
 
 @helper(checked=False)

@@ -133,7 +133,7 @@ def _widen(
 def _log_sum(tree: Floats, z: Floats, skipped: int, first_term: float) -> float:
     """The log of the sum of the points' densities, one skipped, over the nodes that can matter."""
     d, width, depth = len(z), int(tree[index.POINT]), tree[index.SETTING]
-    stack, gaps = scratch(2 * index.DEPTH), scratch(d)
+    stack = scratch(2 * index.DEPTH)
     stack[0], stack[1], height = 1, 0, 2
     terms, count, largest = scratch(int(tree[index.POINTS]) + 1), 1, first_term
     terms[0] = first_term
@@ -146,19 +146,35 @@ def _log_sum(tree: Floats, z: Floats, skipped: int, first_term: float) -> float:
         if node < tree[index.LEAVES]:
             height = index.push_children(tree, node, z, stack, height)
             continue
-        for number in range(index.first_point(tree, node), index.first_point(tree, node + 1)):
-            point = segment(tree, int(tree[index.POINTS_AT]) + number * width, width)
-            if d == 1:  # the same, without the loops
-                term = point[1] - ((z[0] - point[0]) * point[2]) ** 2 / 2
-            else:
-                for i in range(d):
-                    gaps[i] = z[i] - point[i]
-                term = point[d] - whitened_square(segment(point, d + 1, triangle(d)), gaps) / 2
-            if number != skipped and term > largest - depth:
-                terms[count], count, largest = term, count + 1, greatest(largest, term)
+        first = index.first_point(tree, node)
+        found = segment(terms, count, index.first_point(tree, node + 1) - first)
+        points = segment(tree, int(tree[index.POINTS_AT]) + first * width, len(found) * width)
+        largest = greatest(largest, _terms(points, z, skipped - first, found))
+        count += len(found)
     if math.isinf(largest):
         return largest
     return largest + math.log(_sum_of_exponentials(segment(terms, 0, count), largest))
+
+
+@helper(simd=True)
+def _terms(points: Floats, z: Floats, skipped: int, terms: Floats) -> float:
+    """Fill in the log-density of each point but one, and return the largest."""
+    d, largest = len(z), -math.inf
+    if d == 1:  # the same, in a form that vectorises
+        for i in range(len(terms)):
+            gap = minus(z[0], points[3 * i]) * points[3 * i + 2]
+            terms[i] = points[3 * i + 1] - gap * gap / 2
+    else:
+        gaps, width = scratch(d), d + 1 + triangle(d)
+        for i in range(len(terms)):
+            point = segment(points, i * width, width)
+            for field in range(d):
+                gaps[field] = minus(z[field], point[field])
+            terms[i] = point[d] - whitened_square(segment(point, d + 1, triangle(d)), gaps) / 2
+    for i in range(len(terms)):
+        terms[i] = terms[i] if i != skipped and terms[i] > -math.inf else -math.inf  # as is NaN
+        largest = greatest(largest, terms[i])
+    return largest
 
 
 @helper(simd=True)

@@ -68,7 +68,7 @@ def _even_quartiles(lows: Floats, highs: Floats, shares: Floats) -> Floats:
     return np.array([_even_quantile(lows, highs, shares, ends, level) for level in _QUARTILES])
 
 
-@kernel(checked=False)
+@kernel(simd=True)
 def _even_quantile(
     lows: Floats, highs: Floats, shares: Floats, ends: Floats, level: float
 ) -> float:
@@ -78,10 +78,8 @@ def _even_quantile(
         middle, share = (left + right) // 2, 0.0
         x = ends[middle]
         for i in range(len(shares)):
-            if highs[i] <= x:
-                share += shares[i]
-            elif lows[i] < x:
-                share += shares[i] * (x - lows[i]) / (highs[i] - lows[i])
+            part = (x - lows[i]) / (highs[i] - lows[i])
+            share += shares[i] * (1.0 if highs[i] <= x else part if lows[i] < x else 0.0)
         if share < level:
             left, below = middle, share
         else:

@@ -21,6 +21,7 @@ from streamfit.families.density.row import (
     HELD,
     INDEX,
     LEAST_BLOCK,
+    LONG_STREAM,
     MOST_HELD,
     RECENT,
     SEEN,
@@ -187,25 +188,31 @@ class DensityFamily(Family):
             return np.zeros(self.width())
         moving = any(row[GRID] and row[HELD] == row[BLOCK] for row in rows)
         growth, bins = 0 if settled else layout.growth(seen, moving), np.zeros(0)
-        # Along one field, surplus cells cost a read less than reducing them would.
-        must_reduce = len(cells) > self.capacity and not (settled and self.d == 1)
-        # Exact cells can take only repeats, so their grid pays only if values do repeat.
-        crowded = must_reduce or (seen >= layout.LONG_STREAM and seen > 2 * len(cells))
-        wants_grid = self.d == 1 and crowded and not settled
-        if must_reduce or wants_grid:
-            spread = measure(cells, precise=False)
-            unit = self._unit(spread)
-            if must_reduce:
-                cells = cells if self.d == 1 else gathered(old, recent, unit)
-                cells = reduced(cells, self.capacity, unit)
-            if wants_grid:
-                bins = grid.laid_over(cells, spread.median[0], unit[0], 3 * growth)
+        if self.d > 1 and len(cells) > self.capacity:
+            unit = self._unit(measure(cells, precise=False))
+            cells = reduced(gathered(old, recent, unit), self.capacity, unit)
+        # Along one field, surplus cells cost a read less than reducing them would. Exact cells can
+        # take only repeats, so their grid pays only if values do repeat.
+        crowded = len(cells) > self.capacity or (seen >= LONG_STREAM and seen > 2 * len(cells))
+        if self.d == 1 and crowded and not settled:
+            cells, bins = self._gridded(cells, growth, is_steady=not moving and len(rows) == 1)
         block = min(max(int(seen) * (growth - 1), LEAST_BLOCK), MOST_HELD)
         room = np.zeros(block * (self.d + 1))
         row = np.concatenate([np.zeros(HEADER), bins, cells.table, room], axis=None)
         layout.begin_block(row, weight, seen, block, growth)
         row[GRID], row[CELLS] = len(bins), cells.table.size
         return row
+
+    def _gridded(self, cells: Cells, growth: int, is_steady: bool) -> tuple[Cells, Floats]:
+        """Cells of one field within the capacity, and a grid for the records to come."""
+        spread = measure(cells, precise=False)
+        unit = self._unit(spread)
+        bins = grid.laid_over(cells, spread.median[0], unit[0])
+        if is_steady and len(cells) > self.capacity:  # most of its records will be no finer
+            cells = grid.pooled_by_bin(bins, cells)
+        cells = reduced(cells, self.capacity, unit)
+        grid.expect(bins, cells, 3 * growth)
+        return cells, bins
 
     def _unit(self, spread: Spread) -> Floats:
         """The resolution, or 1 for a field that has none."""
