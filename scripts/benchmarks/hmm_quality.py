@@ -30,6 +30,7 @@ class Task(NamedTuple):
     test: np.ndarray
     train_ids: np.ndarray
     test_ids: np.ndarray
+    is_rounded: bool = False  # if so, a record is scored by the chance of what rounds to it
 
 
 def random_model(seed):
@@ -60,12 +61,13 @@ def simulated(seed, records):
     return Task(name, len(truth.initial), family, train, test, *np.zeros((2, records)))
 
 
-def folds(name, k, values, family="gaussian"):
+def folds(name, k, values, family="gaussian", is_rounded=False):
     values = np.asarray(values, float).reshape(len(values), -1)
     stretch, name = np.arange(len(values)) // STRETCH, f"{name}, k={k}"
     for fold in range(0 if len(values) < FEW else 4, 5):
         held, ids = stretch % 5 == fold, (stretch + 4 - fold) // 5
-        yield Task(name, k, family, values[~held], values[held], ids[~held], ids[held])
+        parts = values[~held], values[held], ids[~held], ids[held]
+        yield Task(name, k, family, *parts, is_rounded)
 
 
 def real(folder):
@@ -85,23 +87,38 @@ def real(folder):
     tags = np.unique(tags, return_inverse=True)[1]
     wind = sensor(buoy := "ndbc_41002_realtime.txt", "WSPD", "GST")
     unrounded = wind + np.random.default_rng(0).random(wind.shape)
+    motes = sensor("telosb_singlehop.csv", "humidity", "temperature")
+    waves = beaches.select("Wave Height", "Battery Life").drop_nulls().to_numpy()
+    waves = waves[waves[:, 0] > 0]
+    roles = np.array([cells[7].partition(":")[0] for cells in words])
+    _, roles, repeats = np.unique(roles, return_inverse=True, return_counts=True)
+    roles = np.unique(np.where(repeats[roles] < 50, -1, roles), return_inverse=True)[1]
     return [
         ("machine temperature", 3, machine),
         ("machine temperature", 5, machine),
-        ("TelosB motes, 2 fields", 4, sensor("telosb_singlehop.csv", "humidity", "temperature")),
+        ("TelosB motes, 2 fields", 4, motes),
         ("office air, 3 fields", 3, office),
         ("beach water", 4, beaches["Water Temperature"].drop_nulls()),
         ("English letters", 2, letters, "categorical"),
         ("English letters", 4, letters, "categorical"),
-        ("fresh: changes of machine temperature", 2, np.diff(machine, axis=0)),
-        ("fresh: changes of office CO2", 3, np.diff(office[:, 2])),
-        ("fresh: buoy wind and gusts", 3, wind),
-        ("fresh: the same, spread over their rounding", 3, unrounded),
-        ("fresh: buoy pressure and sea temperature", 4, sensor(buoy, "PRES", "WTMP")),
-        ("fresh: log beach turbidity", 3, np.log1p(beaches["Turbidity"].drop_nulls())),
-        ("fresh: English word lengths", 3, [len(cells[1]) for cells in words], "poisson"),
-        ("fresh: English parts of speech", 3, tags, "categorical"),
-        ("fresh: English parts of speech", 6, tags, "categorical"),
+        ("changes of machine temperature", 2, np.diff(machine, axis=0)),
+        ("changes of office CO2", 3, np.diff(office[:, 2])),
+        ("buoy wind and gusts", 3, wind),
+        ("the same, scored as rounded", 3, wind, "gaussian", True),
+        ("the same, spread over their rounding", 3, unrounded),
+        ("buoy pressure and sea temperature", 4, sensor(buoy, "PRES", "WTMP")),
+        ("log beach turbidity", 3, np.log1p(beaches["Turbidity"].drop_nulls())),
+        ("English word lengths", 3, [len(cells[1]) for cells in words], "poisson"),
+        ("English parts of speech", 3, tags, "categorical"),
+        ("English parts of speech", 6, tags, "categorical"),
+        ("fresh: buoy wind direction", 3, sensor(buoy, "WDIR")),
+        ("fresh: buoy pressure", 3, sensor(buoy, "PRES")),
+        ("fresh: log beach wave height", 4, np.log(waves[:, 0])),
+        ("fresh: beach sensor batteries", 2, waves[:, 1]),
+        ("fresh: office humidity", 4, office[:, 1]),
+        ("fresh: TelosB temperature", 3, motes[:, 1]),
+        ("fresh: hourly changes of machine temperature", 3, machine[12:] - machine[:-12]),
+        ("fresh: English grammatical roles", 4, roles, "categorical"),
     ]
 
 
@@ -140,6 +157,32 @@ def level(params, records, ids):
     return model.score(records, ids) / len(records)
 
 
+def as_rounded(params, records):
+    """Whole-numbered records as codes, and a model that gives each the chance of its cell."""
+    from scipy.stats import multivariate_normal
+
+    cells, codes = np.unique(records, axis=0, return_inverse=True)
+    ridge = 1e-7 * np.eye(records.shape[1])  # SciPy refuses a collapsed covariance
+    probs = np.clip(
+        [
+            multivariate_normal(mean, cov + ridge, seed=0).cdf(cells + 0.5, lower_limit=cells - 0.5)
+            for mean, cov in zip(params["means"], params["covs"], strict=True)
+        ],
+        1e-12,
+        None,
+    )
+    probs = np.column_stack([probs, np.maximum(1 - probs.sum(axis=1), 0)])
+    probs /= probs.sum(axis=1, keepdims=True)
+    return {"transitions": params["transitions"], "probs": probs}, codes.astype(float)[:, None]
+
+
+def scores(params, records, ids, is_rounded):
+    """The log-likelihood of each sequence."""
+    params, records = as_rounded(params, records) if is_rounded else (params, records)
+    parts = np.split(records, np.flatnonzero(np.diff(ids)) + 1)
+    return np.array([level(params, part, None) * len(part) for part in parts])
+
+
 def fitted(task, shards):
     total = sf.HMM(task.k, task.family)
     for part in np.array_split(np.arange(len(task.train)), shards):
@@ -150,22 +193,27 @@ def fitted(task, shards):
 
 
 def gaps(task):
-    """Held out and then in training, each for one stream and for shards."""
+    """For one stream and for shards: each held-out sequence's gap, and a learned record's."""
     fits = [best_of_three(task), fitted(task, 1).params(), fitted(task, SHARDS).params()]
-    new = np.array([level(params, task.test, task.test_ids) for params in fits])
-    old = np.array([level(params, task.train, task.train_ids) for params in fits])
-    return [*(new[0] - new[1:]), *(old[0] - old[1:])]
+    new = np.array([scores(fit, task.test, task.test_ids, task.is_rounded) for fit in fits])
+    old = np.array([scores(fit, task.train, task.train_ids, task.is_rounded).sum() for fit in fits])
+    return new[0] - new[1:], (old[0] - old[1:]) / len(task.train)
 
 
-def main(first_seed=5000, models=48, records=60_000):
+def main(first_seed=9000, models=48, records=60_000):
     sets = [[simulated(seed, records)] for seed in range(first_seed, first_seed + models)]
     if folder := os.environ.get("STREAMFIT_DATA"):
         sets += [list(folds(*arguments)) for arguments in real(folder)]
-    print(f"| data | one stream | {SHARDS} shards | worst fold | in training |")
-    print("|---|--:|--:|--:|--:|")
+    print(f"| data | one stream | {SHARDS} shards | standard error | worst fold | in training |")
+    print("|---|--:|--:|--:|--:|--:|")
     for tasks in sets:
-        found = np.array([gaps(task) for task in tasks])
-        figures = *found[:, :2].mean(axis=0), found[:, :2].max(), found[:, 2].mean()
+        new, old = zip(*map(gaps, tasks), strict=True)
+        by_fold = np.array(
+            [gap.sum(axis=1) / len(t.test) for gap, t in zip(new, tasks, strict=True)]
+        )
+        by_stretch = np.hstack(new)[0]
+        error = by_stretch.std() * len(by_stretch) ** 0.5 / sum(len(task.test) for task in tasks)
+        figures = *by_fold.mean(axis=0), error, by_fold.max(), np.mean(old, axis=0)[0]
         print(f"| {tasks[0].name} | {' | '.join(f'{gap:.4f}' for gap in figures)} |", flush=True)
 
 
