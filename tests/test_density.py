@@ -97,6 +97,16 @@ def test_mostly_equal_values_fall_back_on_the_standard_deviation():
     assert fitted(sf.KDE(), values).spread == pytest.approx(np.std(values, ddof=1))
 
 
+@pytest.mark.parametrize("d", [1, 2])
+@pytest.mark.parametrize("wet", [stats.expon(), stats.lognorm(2), stats.norm()])
+def test_a_long_stream_of_mostly_zeros_does_so_too(rng, wet, d):
+    for _ in range(4 // d**2):
+        rain = wet.rvs((100_000, d), rng) * (rng.random((100_000, d)) < [0.2, 1][:d])
+        merged = sum(fitted(sf.KDE(), part) for part in np.split(rain, 4))
+        for kde in (fitted(sf.KDE(), rain), merged):
+            assert np.ravel(kde.spread)[0] == pytest.approx(rain[:, 0].std(ddof=1))
+
+
 @pytest.mark.parametrize("rule", ["scott", "silverman"])
 @pytest.mark.parametrize("d", [1, 3])
 def test_named_rules_agree_with_scipy(rng, rule, d):

@@ -181,6 +181,31 @@ def test_the_sample_favours_a_short_regime(seed):
     assert 50 < weights[fields > 15].sum() < 200
 
 
+@pytest.mark.parametrize("sentinel", [-999, 1e9])
+@pytest.mark.parametrize("seed", range(2))
+def test_one_sentinel_in_a_long_stream_gets_the_spare_state(sentinel, seed):
+    values = three_levels(means=(0, 3, 6)).sample(80_000, seed=seed)
+    values[30_001 + seed] = sentinel
+    model = fitted(4, values, memory=8192)
+    means = sorted(model.means.flat, key=abs)
+    assert means == pytest.approx([0, 3, 6, sentinel], abs=0.15, rel=0.01)
+
+
+def test_a_stream_that_opens_with_gaps_is_fitted_once_values_come():
+    truth, model = three_levels(), fitted(3, np.full(40_000, np.nan))
+    assert math.isnan(model.surprise(5.0))
+    model.update_many(truth.sample(3000, seed=0))
+    later = truth.sample(3000, seed=1)
+    assert model.surprise(later).mean() == pytest.approx(-truth.score(later) / 3000, abs=0.2)
+
+
+def test_thousands_of_labels_are_not_learned_by_heart():
+    states, rng = np.arange(9000) // 50 % 3, np.random.default_rng(0)
+    labels = 1000 * states + rng.integers(0, 1000, len(states))
+    model = fitted(3, labels, "categorical")
+    assert model.transitions.diagonal() == pytest.approx([0.98] * 3, abs=0.01)
+
+
 def test_states_that_differ_only_in_shape_are_found():
     """k-means sees no difference between the first two, and splits the heavy third."""
     means, covs = (

@@ -56,6 +56,22 @@ def test_equal_values_get_the_floor_for_a_variance():
     assert_components(model, [2 / 3, 1 / 3], [5, 21], [1e-6 * spread**2, 2 / 3])
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_float_noise_does_not_hide_that_readings_are_rounded(seed):
+    rng = np.random.default_rng(seed)
+    tenths = np.round(rng.normal(rng.choice([20, 23, 28], 3000), 0.7))
+    model = fitted(10 * np.diff(np.cumsum(tenths / 10)), 3)  # from a running meter
+    assert model.covs.ravel() == pytest.approx([0.49 + 1 / 12] * 3, rel=0.25)
+
+
+@pytest.mark.parametrize("place", [0, 150])
+@pytest.mark.parametrize("fill", [1e20, -3.4e38])
+def test_a_fill_value_costs_the_others_no_digits(fill, place):
+    rng = np.random.default_rng(0)
+    model = fitted(np.insert(rng.normal(rng.choice([20, 23, 28], 300), 0.7), place, fill), 4)
+    assert sorted(model.means.flat, key=abs) == pytest.approx([20, 23, 28, fill], rel=0.02)
+
+
 @pytest.mark.parametrize("count", [300, 20_000])
 def test_rounded_readings_give_clusters_rather_than_spikes(count):
     rng = np.random.default_rng(0)

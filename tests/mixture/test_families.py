@@ -103,6 +103,20 @@ def test_labels_that_come_late_or_in_another_order_merge():
     assert 5 < model.surprise(["z", "y"]) < 15
 
 
+def test_a_label_that_the_sample_drops_stays_known():
+    records = np.random.default_rng(0).integers(0, 30, (40_000, 3))
+    records[:20, 0] = 100 + np.arange(20)
+    assert np.isfinite(fitted(records, 2, "categorical").logpdf(records[:20])).all()
+
+
+def test_many_labels_are_learned_about_as_well_as_from_their_counts():
+    rng = np.random.default_rng(0)
+    classes = rng.integers(0, 3, (60_000, 1))
+    train, test = np.split(100 * classes + rng.integers(0, 100, (60_000, 3)), [50_000])
+    truth = -math.log(3 * 100**3)
+    assert fitted(train, 3, "categorical").logpdf(test).mean() > truth - 0.02
+
+
 def test_known_chances_come_back():
     probs = [{"a": 0.9, "b": 0.1}, {"a": 0.2, "b": 0.8}]
     model = sf.Mixture.from_params([0.25, 0.75], probs=probs)

@@ -10,6 +10,7 @@ from streamfit.families.components.normal import FLOOR
 from streamfit.families.components.protocol import Components
 
 DRAWS = 4  # uniform numbers that `start` takes for each component
+_FLOAT_NOISE = 1e-9  # of the range of the middle values
 _BLUR = 0.3  # of a record's weight, shared by all components, so that no label starts impossible
 
 
@@ -18,7 +19,8 @@ def scales_of(records: Floats, d: int) -> Floats:
 
     The spread is the width of the range that the values occupy, about σ for a Gaussian: the number
     of gaps times their upper quartile, over 5. So neither outliers, ties nor the space between
-    clusters count. The grain is the least gap. Both are 0 for a field with no values.
+    clusters count. The grain is the least gap that is more than float noise. Both are 0 for a field
+    with no values.
     """
     spread, grain = scales = np.zeros((2, d))
     for i in range(d if len(records) else 0):
@@ -28,7 +30,9 @@ def scales_of(records: Floats, d: int) -> Floats:
         if len(gaps):
             quartile = 3 * (len(gaps) - 1) // 4
             gaps.partition(quartile)
-            spread[i], grain[i] = len(gaps) * gaps[quartile] / 5, gaps.min()
+            tenth = np.count_nonzero(~np.isnan(values)) // 10
+            noise = _FLOAT_NOISE * (values[9 * tenth] - values[tenth])
+            spread[i], grain[i] = len(gaps) * gaps[quartile] / 5, gaps[gaps > noise].min()
         elif not math.isnan(values[0]):
             spread[i] = min(abs(values[0]), 1.0) or 1.0
     return scales
@@ -113,10 +117,11 @@ def _standardised(
     """Fields [d, n] in units of their spread or deviation. A missing number is at the mean."""
     fields = np.empty((len(spread), len(records)))
     for i in range(len(spread)):
-        origin, weight, total, squares = math.nan, 1e-300, 0.0, 0.0
+        origin, weight, total, squares = math.inf, 1e-300, 0.0, 0.0
+        for t in range(len(records)):  # subtracting the value nearest 0 costs no other its digits
+            origin = records[t, i] if abs(records[t, i]) < abs(origin) else origin
         for t in range(len(records)):
             if not math.isnan(records[t, i]):
-                origin = records[t, i] if math.isnan(origin) else origin
                 gap = records[t, i] - origin
                 weight, total = weight + weights[t], total + weights[t] * gap
                 squares += weights[t] * gap * gap
@@ -124,8 +129,8 @@ def _standardised(
         scale = spread[i] if robust else math.sqrt(max(squares / weight - shift * shift, 0.0))
         inverse = 1 / scale if scale > 0 else 1.0
         for t in range(len(records)):
-            value = records[t, i] if nominal else (records[t, i] - origin - shift) * inverse
-            fields[i, t] = -1.0 * nominal if math.isnan(value) else value
+            value = records[t, i] if nominal else (records[t, i] - origin) * inverse
+            fields[i, t] = (-1.0 if nominal else shift * inverse) if math.isnan(value) else value
     return fields
 
 

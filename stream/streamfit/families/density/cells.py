@@ -16,6 +16,7 @@ from streamfit.families.triangles import places, triangle
 # A cell is a multivariate Gaussian's row up to the end of its scatter, then a witness: one of the
 # cell's records [d], drawn by weight, and that record's weight. Witnesses calibrate the scores.
 WITNESS_WEIGHT = -1
+_MANY = 32  # records
 GOLDEN = (5**0.5 - 1) / 2  # its multiples, modulo 1, stand in for uniform random numbers
 
 
@@ -73,6 +74,11 @@ class Cells:
     def is_exact(self) -> bool:
         """Whether each cell is one point, however many records lie on it."""
         return not self.scatters.any()
+
+    @property
+    def are_ties(self) -> Mask:
+        """Which cells are one point with many records, as where a sensor is stuck."""
+        return np.asarray((self.weights > _MANY * self.witness_weights) & ~self.scatters.any(1))
 
     def scatter(self) -> Floats:
         """The sum of the cells' own scatters, as a whole matrix."""

@@ -10,14 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfit.arrays import Floats, Ints
+from streamfit.arrays import Floats, Ints, Mask
 from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import segment
 from streamfit.families.density.cells import Cells
 
 # A grid is a header, its steps and its bins; or no numbers at all. A step is the straight line from
 # a place to the number of its bin. While the cells are exact, TIES_ONLY keeps them so: a bin then
-# takes only records equal to its anchor. Sums are about the anchor.
+# takes only records equal to its anchor. So does a bin whose allowance is negated, which keeps a
+# common value pure: whether the quartiles are equal decides the bandwidth. Sums are about the
+# anchor.
 START, STEPS_PER_UNIT, STEPS, TIES_ONLY = range(4)
 HEADER = 4
 INTERCEPT, SLOPE = range(2)
@@ -29,6 +31,7 @@ _MOST_STEPS = 4096
 # The extra bins that lie below each share of the weight. They crowd about the quartiles, since an
 # error in those is an error in the bandwidth, and so in the density everywhere.
 _SHARES, _EXTRA_BINS = (0, 0.23, 0.27, 0.73, 0.77, 1), (0, 120, 240, 480, 600, 720)
+_MOSTLY = 0.8  # the share of a bin that ties must have, to keep it to themselves
 _LEFT_OFF = 1e-4  # the share of the weight at each end that the grid need not reach
 
 
@@ -66,13 +69,13 @@ def expect(grid: Floats, cells: Cells, times: float) -> None:
     """Let an empty grid take so many times the weight of these cells, where they lie."""
     grid[TIES_ONLY] = cells.is_exact
     variances = cells.scatters[:, 0] / cells.weights
-    _allow(grid, times * cells.weights, cells.means[:, 0].copy(), variances)
+    _allow(grid, times * cells.weights, cells.means[:, 0].copy(), variances, cells.are_ties)
 
 
 def pooled_by_bin(grid: Floats, cells: Cells) -> Cells:
-    """One cell for those in each bin. They are in order, and those off the grid stay apart."""
+    """One cell for those in each bin. They are in order. Ties, and those off it, stay apart."""
     groups = np.empty(len(cells), np.int64)
-    _group(grid, cells.means[:, 0].copy(), groups)
+    _group(grid, cells.means[:, 0].copy(), cells.are_ties, groups)
     return cells.pooled(groups)
 
 
@@ -94,7 +97,10 @@ def take(grid: Floats, ruler: Ruler, at: int, x: float, weight: float) -> bool:
     """Count a record in the bin that `locate` gave, or return False."""
     sums = segment(grid, at, BIN)
     gap = x - sums[ANCHOR]
-    if sums[WEIGHT] >= sums[ALLOWANCE] or (ruler.ties_only and gap != 0):
+    if sums[WEIGHT] >= sums[ALLOWANCE]:
+        if gap != 0 or sums[WEIGHT] >= -sums[ALLOWANCE]:
+            return False
+    elif ruler.ties_only and gap != 0:
         return False
     sums[WEIGHT] += weight
     sums[SUM] += weight * gap
@@ -122,16 +128,19 @@ def _bin_at(grid: Floats, ruler: Ruler, place: float) -> int:
 
 
 @kernel(checked=False)
-def _group(grid: Floats, means: Floats, groups: Ints) -> None:
+def _group(grid: Floats, means: Floats, are_ties: Mask, groups: Ints) -> None:
     ruler, at, group = ruler_of(grid), -1, -1
     for i in range(len(means)):
         at, last = locate(grid, ruler, means[i]), at
-        group += (at != last) | (at == len(grid) - BIN)
+        at = -1 if are_ties[i] or at == len(grid) - BIN else at
+        group += (at != last) | (at < 0)
         groups[i] = group
 
 
 @kernel(checked=False)
-def _allow(grid: Floats, allowances: Floats, means: Floats, variances: Floats) -> None:
+def _allow(
+    grid: Floats, allowances: Floats, means: Floats, variances: Floats, are_ties: Mask
+) -> None:
     """Share each cell's allowance among the bins that it covers, and anchor them."""
     ruler, end = ruler_of(grid), grid[STEPS] - 1e-6
     for i in range(len(means)):
@@ -147,3 +156,8 @@ def _allow(grid: Floats, allowances: Floats, means: Floats, variances: Floats) -
             if allowance > sums[ALLOWANCE]:
                 sums[ANCHOR] = means[i]
             sums[ALLOWANCE] += allowance
+    for i in range(len(means)):
+        if are_ties[i]:
+            sums = segment(grid, locate(grid, ruler, means[i]), BIN)
+            if allowances[i] > _MOSTLY * sums[ALLOWANCE] > 0:
+                sums[ANCHOR], sums[ALLOWANCE] = means[i], -sums[ALLOWANCE]

@@ -31,6 +31,8 @@ def reduced(cells: Cells, capacity: int, resolution: Floats) -> Cells:
             partners, _ = _nearest(positions, positions, True)
         costs, groups = np.empty(count), np.empty(count, np.int64)
         _price(cells.table, 1 / resolution, partners, costs)
+        if (is_vast := cells.weights > cells.weights.sum() / 4).any():  # only ties gather so much
+            costs[is_vast | is_vast[partners]] = math.inf
         # Pairs overlap, so ask for more than are needed, but never reach into the dear ones.
         tried = min(2 * (count - capacity) + capacity // 16, count // 2)
         chosen = costs.argpartition(tried)[:tried]

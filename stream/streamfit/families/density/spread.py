@@ -37,6 +37,8 @@ def measure(cells: Cells, precise: bool) -> Spread:
             order = values.argsort() if cells.d > 1 else slice(None)
             _quartiles(values[order], weights[order], n, quartiles[field])
     low, median, high = quartiles.T
+    if cells.d > 1:
+        high = np.where([_is_mostly_tied(field, weights) for field in cells.witnesses.T], low, high)
     gaps = cells.means - median
     gaps -= weights @ gaps / n
     scatter = (gaps.T * weights) @ gaps + cells.scatter()
@@ -44,6 +46,13 @@ def measure(cells: Cells, precise: bool) -> Spread:
     between = np.where((high > low) & (n > 1), (high - low) / _NORMAL_IQR, np.nan)
     robust = np.fmin(np.sqrt(covariance.diagonal()), between)  # whichever is defined
     return Spread(n, median, covariance, robust)
+
+
+def _is_mostly_tied(witnesses: Floats, weights: Floats) -> bool:
+    """Whether a field's quartiles are equal, which cells that mix ties with others cannot show."""
+    order, quartiles = witnesses.argsort(), np.empty(len(_QUARTILES))
+    _quartiles(witnesses[order], weights[order], float(weights.sum()), quartiles)
+    return bool(quartiles[0] == quartiles[-1])
 
 
 @kernel(checked=False)

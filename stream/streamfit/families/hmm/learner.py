@@ -90,18 +90,17 @@ class Learner:
             self._count(max(len(self.pending) - LOOKAHEAD, 0))
             return
         steps, alarmed = np.concatenate([self.sample, self.pending]), self._follow()
+        if not (self.fit or self.weight):  # there is nothing to fit in a stream's opening gaps
+            self.sample, self.seen = steps[:SEGMENT], min(len(steps), SEGMENT)
+            return
         outgrown = self.is_whole and len(steps) > self.memory
         since, remembered = self.seen - self.checked_at, self.weight - self.checked_weight
         due = since >= min((_CHECK_GROWTH - 1) * self.checked_at, 2 * BLOCK)
         due &= remembered >= (_CHECK_GROWTH - 1.01) * self.checked_weight
         due &= not (self.is_whole and _CHECK_GROWTH * self.seen > self.memory)  # one comes soon
-        due |= self.fit is None or outgrown or (alarmed and since > self.checked_at // 4)
-        was_whole = self.is_whole
-        if due and was_whole:
-            self._check(steps, _THOROUGH if outgrown else _QUICK)
+        if self.fit is None or outgrown or due or (alarmed and since > self.checked_at // 4):
+            self._check(steps, _QUICK if self.is_whole and not outgrown else _THOROUGH)
         self._keep(steps)
-        if due and not was_whole:
-            self._check(self.sample, _THOROUGH)
 
     def settle(self) -> None:
         """Make `fit` the best that there is for all the steps, and let go of them."""
@@ -273,7 +272,7 @@ class Learner:
         """A sample needs only half of the room that a whole stream may take."""
         self.is_whole &= len(steps) <= self.memory
         if not self.is_whole and self.fit and len(steps) > self.memory // 2:
-            logs = log_densities(self.components, self.fit.params, probes(steps))
+            logs = log_densities(self.components, self.fit.params, probes(steps, self.spread))
             boost = rarity(logs, self.fit.chain[OVERALL])
             steps = thinned(steps, self.memory // 2, self._rng(1), boost)
         self.sample = steps

@@ -13,6 +13,7 @@ from streamfit.families.hmm.moves import moves
 from streamfit.families.hmm.steps import thinned
 
 _TRIAL_STEPS = 512  # for each of 4 to 8 states, on which starts compete
+_TRIAL_STEPS_A_LABEL = 4  # at least, or a start would win by learning the labels by heart
 _AGREEING = 3  # of the first four starts; if so many reach the best optimum, no more are tried
 _SAME, _MOVE_MARGIN = 1e-4, 1e-3  # nats a record: within one optimum; what a move must gain
 _MOVE_ROUNDS = 2
@@ -39,7 +40,8 @@ class Search:
         """The best fit to the steps, from fresh starts and from an incumbent run on them."""
         if self.em.components.is_nominal():  # labels give rougher starts, and longer plateaus
             effort = effort._replace(starts=2 * effort.starts, trial_rounds=2 * effort.trial_rounds)
-        trial = thinned(steps, _TRIAL_STEPS * min(max(self.k, 4), 8), self.rng)
+        size = max(_TRIAL_STEPS * min(max(self.k, 4), 8), _TRIAL_STEPS_A_LABEL * self.labels)
+        trial = thinned(steps, size, self.rng)
         guesser = Guesser(steps, self.spread, self.em.components.is_nominal(), self.rng)
         fits = self._starts(trial, guesser, effort)
         best = self._winner(steps, trial, fits, incumbent, effort)

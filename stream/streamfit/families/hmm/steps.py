@@ -3,9 +3,12 @@
 Steps are a matrix [n, d + EXTRA]: a record's fields, its weight, and its link to the step before.
 """
 
+import math
+
 import numpy as np
 
-from streamfit.arrays import Floats
+from streamfit.arrays import Floats, Ints
+from streamfit.compiled.jit import kernel
 
 STEP_WEIGHT, LINK, EXTRA = -2, -1, 2
 CONTINUES, STARTS, RESUMES = 0, 1, 2  # a step RESUMES a sequence whose earlier steps are not here
@@ -37,9 +40,28 @@ def thinned(
     return sample
 
 
-def probes(steps: Floats) -> Floats:
-    """A few steps from each segment."""
-    return steps[:: SEGMENT // _PROBES]
+def probes(steps: Floats, spread: Floats) -> Floats:
+    """A few steps from each segment, of which the first is the one that stands out most."""
+    chosen = np.arange(0, len(steps), SEGMENT // _PROBES)
+    _find_oddest(steps, 1 / np.where(spread > 0, spread, 1.0), chosen)
+    return steps[chosen]
+
+
+@kernel(checked=False)
+def _find_oddest(steps: Floats, scales: Floats, chosen: Ints) -> None:
+    for start in range(0, len(steps), SEGMENT):
+        end, furthest = min(start + SEGMENT, len(steps)), 0.0
+        for i in range(len(scales)):
+            low, high, lowest, highest, total, count = math.inf, -math.inf, start, start, 0.0, 0
+            for t in range(start, end):
+                value = steps[np.uint64(t), i]
+                if not math.isnan(value):
+                    total, count = total + value, count + 1
+                    low, lowest = (value, t) if value < low else (low, lowest)
+                    high, highest = (value, t) if value > high else (high, highest)
+            for gap, t in ((total / count - low, lowest), (high - total / count, highest)):
+                if gap * scales[i] > furthest:
+                    furthest, chosen[start // SEGMENT * _PROBES] = gap * scales[i], t
 
 
 def rarity(log_densities: Floats, weights: Floats) -> Floats:

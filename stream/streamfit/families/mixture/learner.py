@@ -7,6 +7,7 @@ import numpy as np
 
 from streamfit.arrays import Floats
 from streamfit.errors import MismatchError
+from streamfit.families.components import own_codes
 from streamfit.families.components.gaussian import GaussianComponents, gaussian_components
 from streamfit.families.components.protocol import Components, maximise
 from streamfit.families.components.starts import joint_spread, scales_of
@@ -14,11 +15,12 @@ from streamfit.families.family import WEIGHT
 from streamfit.families.mixture import contents as at
 from streamfit.families.mixture.contents import Contents, generator
 from streamfit.families.mixture.em import added, climb, log_weights_of, scaled
-from streamfit.families.mixture.sample import pooled, thinned
+from streamfit.families.mixture.sample import pooled, thinned, with_every_label
 from streamfit.families.mixture.search import Search
 from streamfit.families.mixture.tracker import Tracker, has_moved
 
 _QUICK_STARTS = 2
+_RECORDS_A_CHANCE, _LARGEST_SAMPLE = 32, 65_536  # for components of many labels
 _GROWTH, _GROWTH_AFTER_CHANGE = 4, 1 + 1 / 16  # of the weight, until the next quick fit
 
 
@@ -156,9 +158,16 @@ class Learner:
             contents.header[at.LOG_LIKELIHOOD] += fits.levels[0] * block[:, -1].sum()
 
     def _sample_block(self, contents: Contents) -> None:
-        if len(contents.block):
-            sample = pooled(np.concatenate([contents.sample, contents.block]))
-            size = min(max(128 * self.parameters, 512), 8192)
-            if len(sample) > size:
-                sample = thinned(sample, size, generator(self.seed, contents))
-            contents.sample, contents.block = sample, contents.block[:0]
+        if not len(contents.block):
+            return
+        sample = np.concatenate([contents.sample, contents.block])
+        size = min(max(128 * self.parameters, 512), 8192)
+        chances = self.k * self.components.d * len(own_codes.shared_codes(contents.labels))
+        # A sample of n records costs a fit about (parameters / 2n) nats a record.
+        wanted = min(_RECORDS_A_CHANCE * chances, _LARGEST_SAMPLE)
+        if len(sample) > 2 * wanted or wanted <= size:  # a large one is not sorted for every block
+            whole, size = pooled(sample), max(size, wanted)
+            sample = thinned(whole, size, generator(self.seed, contents))
+            if chances and len(sample) < len(whole):
+                sample = with_every_label(sample, whole)
+        contents.sample, contents.block = sample, contents.block[:0]

@@ -41,3 +41,14 @@ def thinned(points: Floats, size: int, rng: np.random.Generator) -> Floats:
         kept[left], weights[left] = kept[left + right_wins], both
         kept, weights = np.delete(kept, left + 1), np.delete(weights, left + 1)
     return np.column_stack([points[kept, :-1], weights])
+
+
+def with_every_label(sample: Floats, whole: Floats) -> Floats:
+    """A sample and, with next to no weight, a point for each label of the `whole` that it lost."""
+    is_needed = np.zeros(len(whole), bool)
+    for kept, field in zip(sample[:, :-1].T, whole[:, :-1].T, strict=True):
+        labels, firsts = np.unique(field, return_index=True)
+        is_needed[firsts[~np.isin(labels, kept) & ~np.isnan(labels)]] = True
+    traces = whole[is_needed]
+    traces[:, -1] = 1e-9 * sample[:, -1].mean()
+    return np.concatenate([sample, traces])

@@ -19,7 +19,7 @@ from streamfit.families.mixture.sample import pooled, thinned
 
 _HEAT, _FINAL = 8, 25  # rounds of EM for every start, and then for the leaders
 _MARGIN = 1e-4  # in mean log-likelihood, by which a later start must win
-_RACED_RECORDS = 4096
+_RACED_RECORDS, _RACED_A_LABEL = 4096, 16
 _LEAST_POINTS = 1024  # for the cells in a wide search
 _MOST_GAPS = 0.25  # the share of points with gaps, which are slow, that a wide search can afford
 _MOVES, _MOVE_MARGIN = 3, 2e-3  # the most moves, and what each must gain
@@ -53,6 +53,8 @@ class Search:
         wide = thorough and len(cells) > 0 and min(d, self.k) > 1 and not contents.initial.size
         few = max(self.few, _LEAST_POINTS) if wide else self.few
         rng, raced = generator(self.seed, contents), _RACED_RECORDS // (1 if thorough else 4)
+        if thorough and self.components.is_nominal():  # each label must be seen a few times
+            raced = max(raced, _RACED_A_LABEL * self.components.labels_in(records))
         heat = points = np.concatenate(
             [points_of(cells, d, few), grouped(thinned(records, raced, rng))]
         )
