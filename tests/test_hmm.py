@@ -191,6 +191,16 @@ def test_one_sentinel_in_a_long_stream_gets_the_spare_state(sentinel, seed):
     assert means == pytest.approx([0, 3, 6, sentinel], abs=0.15, rel=0.01)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_so_does_one_far_count(seed):
+    rng = np.random.default_rng(seed)
+    counts = rng.poisson(np.array([2, 8, 20])[np.arange(20_000) // 40 % 3])
+    counts[rng.integers(len(counts))] = 999
+    assert sorted(fitted(4, counts, "poisson").rates.flat) == pytest.approx(
+        [2, 8, 20, 999], rel=0.05
+    )
+
+
 def test_a_stream_that_opens_with_gaps_is_fitted_once_values_come():
     truth, model = three_levels(), fitted(3, np.full(40_000, np.nan))
     assert math.isnan(model.surprise(5.0))

@@ -72,6 +72,13 @@ def test_a_fill_value_costs_the_others_no_digits(fill, place):
     assert sorted(model.means.flat, key=abs) == pytest.approx([20, 23, 28, fill], rel=0.02)
 
 
+def test_a_common_fill_value_is_not_taken_for_the_step_of_rounding():
+    rng = np.random.default_rng(0)
+    readings = rng.normal(rng.choice([20, 23, 28], 3000), 0.7)
+    model = fitted(np.where(rng.random(3000) < 0.15, 2**31 - 1, readings), 4)
+    assert sorted(model.means.flat) == pytest.approx([20, 23, 28, 2**31 - 1], rel=0.01)
+
+
 @pytest.mark.parametrize("count", [300, 20_000])
 def test_rounded_readings_give_clusters_rather_than_spikes(count):
     rng = np.random.default_rng(0)

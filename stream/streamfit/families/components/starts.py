@@ -10,7 +10,7 @@ from streamfit.families.components.normal import FLOOR
 from streamfit.families.components.protocol import Components
 
 DRAWS = 4  # uniform numbers that `start` takes for each component
-_FLOAT_NOISE = 1e-9  # of the range of the middle values
+_RUNGS, _NOISE = 4, 1000  # so many equal gaps show rounding, and those so much smaller are noise
 _BLUR = 0.3  # of a record's weight, shared by all components, so that no label starts impossible
 
 
@@ -19,23 +19,25 @@ def scales_of(records: Floats, d: int) -> Floats:
 
     The spread is the width of the range that the values occupy, about σ for a Gaussian: the number
     of gaps times their upper quartile, over 5. So neither outliers, ties nor the space between
-    clusters count. The grain is the least gap that is more than float noise. Both are 0 for a field
-    with no values.
+    clusters count. The grain is the step of any rounding. Both are 0 for a field with no values.
     """
     spread, grain = scales = np.zeros((2, d))
     for i in range(d if len(records) else 0):
         values = np.sort(records[:, i])
         gaps = values[1:] - values[:-1]
-        gaps = gaps[gaps > 0]
+        gaps = np.sort(gaps[gaps > 0])
         if len(gaps):
-            quartile = 3 * (len(gaps) - 1) // 4
-            gaps.partition(quartile)
-            tenth = np.count_nonzero(~np.isnan(values)) // 10
-            noise = _FLOAT_NOISE * (values[9 * tenth] - values[tenth])
-            spread[i], grain[i] = len(gaps) * gaps[quartile] / 5, gaps[gaps > noise].min()
+            spread[i], grain[i] = len(gaps) * gaps[3 * (len(gaps) - 1) // 4] / 5, _grain(gaps)
         elif not math.isnan(values[0]):
             spread[i] = min(abs(values[0]), 1.0) or 1.0
     return scales
+
+
+def _grain(gaps: Floats) -> float:
+    """The least of some sorted gaps; but where several equal ones dwarf the smaller, those."""
+    before, first, later = gaps[:-_RUNGS], gaps[1 : 1 - _RUNGS], gaps[_RUNGS:]
+    steps = first[(first > _NOISE * before) & (later < 1.01 * first)]
+    return float(steps[-1] if len(steps) else gaps[0])
 
 
 def blunt_spread(scales: Floats, count: float = math.inf) -> Floats:

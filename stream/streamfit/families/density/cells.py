@@ -16,7 +16,7 @@ from streamfit.families.triangles import places, triangle
 # A cell is a multivariate Gaussian's row up to the end of its scatter, then a witness: one of the
 # cell's records [d], drawn by weight, and that record's weight. Witnesses calibrate the scores.
 WITNESS_WEIGHT = -1
-_MANY = 32  # records
+_MANY = 32  # equal records, past which they are ties and no accident
 GOLDEN = (5**0.5 - 1) / 2  # its multiples, modulo 1, stand in for uniform random numbers
 
 

@@ -58,7 +58,7 @@ def laid_over(cells: Cells, median: float, bandwidth: float) -> Floats:
     firsts = edges + np.floor(extra - extra[0])
     # The last bin, which takes nothing, is all that lies off the grid.
     grid = np.zeros(HEADER + STEP * steps + BIN * (int(firsts[-1]) + 1))
-    grid[:TIES_ONLY] = start, 1 / step, steps
+    grid[START], grid[STEPS_PER_UNIT], grid[STEPS] = start, 1 / step, steps
     lines = grid[HEADER : HEADER + STEP * steps].reshape(steps, STEP)
     lines[:, SLOPE] = firsts[1:] - firsts[:-1]
     lines[:, INTERCEPT] = firsts[:-1] - lines[:, SLOPE] * edges[:-1]
@@ -73,7 +73,7 @@ def expect(grid: Floats, cells: Cells, times: float) -> None:
 
 
 def pooled_by_bin(grid: Floats, cells: Cells) -> Cells:
-    """One cell for those in each bin. They are in order. Ties, and those off it, stay apart."""
+    """Pool the cells, which are in order, of each bin. Ties and cells off the grid stay apart."""
     groups = np.empty(len(cells), np.int64)
     _group(grid, cells.means[:, 0].copy(), cells.are_ties, groups)
     return cells.pooled(groups)

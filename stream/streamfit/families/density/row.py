@@ -87,7 +87,7 @@ def cells_in(row: Floats, d: int) -> Cells:
 def undigested(row: Floats, d: int) -> Cells:
     """The records that are in no cell yet, with weights as stored."""
     held = held_in(row, d)
-    if d == 1:  # which is quicker here than as cells, and leaves only runs to merge
+    if d == 1:  # records sort faster than cells, which then come as a few runs to merge
         held = held.take(held[:, 1].argsort(), axis=0)
     cells = Cells.of_records(held[:, 1:], held[:, 0])
     if row[RECENT] <= row[HELD]:

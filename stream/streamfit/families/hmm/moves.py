@@ -2,7 +2,7 @@
 
 A state's records should be independent of all others. In one that covers two regimes they come in
 runs, or go with the records before and after them, which shows both that it should be split and
-how. A move does so, and drops a state that is little missed.
+how. A move does so, or gives a state to far outliers, and drops one that is little missed.
 """
 
 import math
@@ -17,6 +17,7 @@ from streamfit.arrays import Floats, Ints
 _EVIDENCE = 3.0  # standard errors, besides those that the choice of a direction explains
 _SUSPECTS, _DROPPED = 3, 2  # states tried in each part
 _WINDOWS = (4, 32, 256)  # the lengths of run to look for
+_FAR = 100.0  # nats below the usual log-density, in every state
 _MULTIPLIED = 3  # fields
 
 
@@ -31,30 +32,38 @@ def moves(
     shares: Floats, log_densities: Floats, points: Floats, rng: np.random.Generator
 ) -> Iterator[Ints]:
     """Paths that are one move from a fit's, given its arrays [k, n] and the steps as points."""
-    k, logs, fields = len(shares), np.maximum(log_densities, -1e6), points.T.copy()
+    k, logs = len(shares), np.maximum(log_densities, -1e6)
     # A drawn path, since the likeliest would tie a state's records to their neighbours.
-    *rungs, top = accumulate(shares)
-    path = np.less(rungs, top * rng.random(len(top))).sum(axis=0)
+    *bounds, total = accumulate(shares)
+    path = np.less(bounds, total * rng.random(len(total))).sum(axis=0)
     # losses[i, j]: the log-likelihood lost if state j emitted the records of state i.
     losses = shares @ logs.T
     losses = losses.diagonal()[:, None] - losses + np.diag(np.full(k, np.inf))
     spare = np.argsort(losses.min(axis=1), kind="stable").tolist()
-    looks = np.exp(logs - logs.max(axis=0))  # how much each record looks like each state
-    looks = looks[1:] / looks.sum(axis=0)
-    owned, found = [np.flatnonzero(path == j) for j in range(k)], []
+    for state, parted in _parts(path, logs, points.T.copy()):
+        for dropped in [j for j in spare if j != state][:_DROPPED]:
+            moved = np.where(path == dropped, losses[dropped].argmin(), path)
+            moved[parted] = dropped
+            yield moved
+
+
+def _parts(path: Ints, logs: Floats, fields: Floats) -> Iterator[tuple[int, Ints]]:
+    """Steps that may deserve a state of their own, and the state that has them, if one has all."""
+    best = logs.max(axis=0)
+    if len(strays := np.flatnonzero(best < best.mean() - _FAR)):
+        yield -1, strays
+    likeness = np.exp(logs - best)
+    likeness = likeness[1:] / likeness.sum(axis=0)  # to each state; the first's follows from these
+    owned, found = [np.flatnonzero(path == j) for j in range(len(logs))], []
     for j, own in enumerate(owned):
         if len(own) >= 4 * _WINDOWS[0]:
             signals = _signals(fields.take(own, 1), logs[j, own])
-            company = np.vstack([looks.take(own + side, 1, mode="clip") for side in (-1, 1)])
+            company = np.vstack([likeness.take(own + side, 1, mode="clip") for side in (-1, 1)])
             splits = [*_by_runs(j, signals), _by_company(j, signals, company)]
             found.append(max(splits, key=lambda split: split.evidence))
     suspects = sorted((split for split in found if split.evidence > _EVIDENCE), reverse=True)
     for _, state, window, signal in suspects[:_SUSPECTS]:
-        upper = owned[state][_upper_part(np.convolve(signal, np.ones(window), "same"))]
-        for dropped in [j for j in spare if j != state][:_DROPPED]:
-            moved = np.where(path == dropped, losses[dropped].argmin(), path)
-            moved[upper] = dropped
-            yield moved
+        yield state, owned[state][_upper_part(np.convolve(signal, np.ones(window), "same"))]
 
 
 def _signals(fields: Floats, logs: Floats) -> Floats:

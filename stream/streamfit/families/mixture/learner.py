@@ -161,13 +161,14 @@ class Learner:
         if not len(contents.block):
             return
         sample = np.concatenate([contents.sample, contents.block])
-        size = min(max(128 * self.parameters, 512), 8192)
-        chances = self.k * self.components.d * len(own_codes.shared_codes(contents.labels))
+        usual = min(max(128 * self.parameters, 512), 8192)
         # A sample of n records costs a fit about (parameters / 2n) nats a record.
-        wanted = min(_RECORDS_A_CHANCE * chances, _LARGEST_SAMPLE)
-        if len(sample) > 2 * wanted or wanted <= size:  # a large one is not sorted for every block
-            whole, size = pooled(sample), max(size, wanted)
+        chances = self.k * self.components.d * len(own_codes.shared_codes(contents.labels))
+        size = max(usual, min(_RECORDS_A_CHANCE * chances, _LARGEST_SAMPLE))
+        can_wait = size > usual and len(sample) <= 2 * size  # too large to sort for every block
+        if not can_wait:
+            whole = pooled(sample)
             sample = thinned(whole, size, generator(self.seed, contents))
-            if chances and len(sample) < len(whole):
+            if self.components.is_nominal() and len(sample) < len(whole):
                 sample = with_every_label(sample, whole)
         contents.sample, contents.block = sample, contents.block[:0]
