@@ -76,7 +76,7 @@ class Learner:
         latest = self.sample[-FIRST_BLOCK:, STEP_WEIGHT].sum() / FIRST_BLOCK
         remembered = self.weight / latest if latest > 0 else 0.0
         # A long stream's sample leaves room for longer blocks, which share the cost of thinning it.
-        longer = 0 if self.is_whole else min(remembered / 2, self.memory // 2, 2 * BLOCK)
+        longer = 0 if self.is_whole else min(remembered / 16, self.memory // 2, 2 * BLOCK)
         return round(max(min(remembered, BLOCK), longer, min(3 * self.seen, 256), FIRST_BLOCK))
 
     @property
