@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` starts at once."""
 
+import atexit
 import logging
 import os
 import sys
@@ -50,6 +51,10 @@ def _streamfit(
 
 
 def main() -> NoReturn:
+    # After the later exit handlers, the process ends at once. Were Python torn down instead, a
+    # library's native thread that then asked for it would abort a run that had succeeded.
+    status = 1
+    atexit.register(lambda: os._exit(status))
     hasten(needs_pandas=any(word.startswith("--cluster") for word in sys.argv))
     status = run(sys.argv[1:])
     try:

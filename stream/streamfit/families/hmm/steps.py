@@ -49,6 +49,7 @@ def probes(steps: Floats, spread: Floats) -> Floats:
 
 @kernel(checked=False)
 def _find_oddest(steps: Floats, scales: Floats, chosen: Ints) -> None:
+    """Make each segment's first probe the step that lies furthest from its mean in some field."""
     for start in range(0, len(steps), SEGMENT):
         end, furthest = min(start + SEGMENT, len(steps)), 0.0
         for i in range(len(scales)):
@@ -59,7 +60,8 @@ def _find_oddest(steps: Floats, scales: Floats, chosen: Ints) -> None:
                     total, count = total + value, count + 1
                     low, lowest = (value, t) if value < low else (low, lowest)
                     high, highest = (value, t) if value > high else (high, highest)
-            for gap, t in ((total / count - low, lowest), (high - total / count, highest)):
+            mean = total / max(count, 1)
+            for gap, t in ((mean - low, lowest), (high - mean, highest)):
                 if gap * scales[i] > furthest:
                     furthest, chosen[start // SEGMENT * _PROBES] = gap * scales[i], t
 
