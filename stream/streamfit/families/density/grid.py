@@ -74,9 +74,10 @@ def expect(grid: Floats, cells: Cells, times: float) -> None:
 
 def pooled_by_bin(grid: Floats, cells: Cells) -> Cells:
     """Pool the cells, which are in order, of each bin. Ties and cells off the grid stay apart."""
-    groups = np.empty(len(cells), np.int64)
-    _group(grid, cells.means[:, 0].copy(), cells.are_ties, groups)
-    return cells.pooled(groups)
+    bins = np.empty(len(cells), np.int64)
+    _locate_all(grid, cells.means[:, 0].copy(), bins)
+    may_pool = (bins != len(grid) - BIN) & ~cells.are_ties
+    return cells.pooled_runs((bins[1:] == bins[:-1]) & may_pool[1:] & may_pool[:-1])
 
 
 @helper(checked=False)
@@ -128,13 +129,10 @@ def _bin_at(grid: Floats, ruler: Ruler, place: float) -> int:
 
 
 @kernel(checked=False)
-def _group(grid: Floats, means: Floats, are_ties: Mask, groups: Ints) -> None:
-    ruler, at, group = ruler_of(grid), -1, -1
-    for i in range(len(means)):
-        at, last = locate(grid, ruler, means[i]), at
-        at = -1 if are_ties[i] or at == len(grid) - BIN else at
-        group += (at != last) | (at < 0)
-        groups[i] = group
+def _locate_all(grid: Floats, values: Floats, bins: Ints) -> None:
+    ruler = ruler_of(grid)
+    for i in range(len(values)):
+        bins[i] = locate(grid, ruler, values[i])
 
 
 @kernel(checked=False)

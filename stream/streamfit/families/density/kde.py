@@ -25,7 +25,7 @@ RULES = ("robust", "scott", "silverman")
 _ROBUST, _SCOTT, _SILVERMAN, _GIVEN = range(4)
 # A point of the index is a cell widened by the kernel: its position [d], the log of its height,
 # and the Cholesky factor of its covariance. Its bounds are its greatest variance and that height.
-# The index's setting is how far, in nats, a term may lie below the largest and still be added.
+# The index's setting is how far, in nats, a node may lie below the largest term and be visited.
 _PRECISE_DEPTH, _LIVE_DEPTH = 36.0, 10.0
 _POOLS_PER_BANDWIDTH = 3
 _COLLINEAR = 1e-12  # the least eigenvalue of a correlation matrix

@@ -198,21 +198,20 @@ class Learner:
         rival = judge.take_over(standing, em, steps, 1, 0.0) if standing else None
         search = Search(judge, self.spread, self.k, self._label_count(), self._rng(0))
         best = search.best(steps, rival, effort)
-        gain = best.level - rival.level if rival else 0.0
+        if running and standing and rival and not self.is_whole:
+            # A fit to a sample gains about half a nat for each parameter by chance alone.
+            parameters = self.k * (self.k - 1 + self.components.free_parameters(best.params))
+            if best.level - rival.level < parameters / worth(steps):
+                running.log_likelihood, running.belief = standing.log_likelihood, standing.belief
+                return
         best = em.take_over(best, judge, steps, effort.final_rounds, effort.tolerance)
         if running is None:
             best = best.reordered(rising(self.components, best.params, steps))
         elif self.mode is Mode.SEARCHING:
             best = best.reordered(self._matching(running, best, steps))
-        if running and standing and not self.is_whole:
-            # A fit to a sample gains about half a nat for each parameter by chance alone.
-            parameters = self.k * (self.k - 1 + self.components.free_parameters(best.params))
-            if gain < parameters / worth(steps):
-                running.log_likelihood, running.belief = standing.log_likelihood, standing.belief
-                return
-            if self.components.is_nominal():  # a label that the sample lacks must stay known
-                best.stats += 1e-9 * running.stats
-                em.maximise(best)
+        if running and not self.is_whole and self.components.is_nominal():
+            best.stats += 1e-9 * running.stats  # a label that the sample lacks must stay known
+            em.maximise(best)
         self.fit = best
 
     def _count(self, count: int) -> None:
