@@ -1,4 +1,4 @@
-"""Four numbers in one register, for recursions whose steps are too short for a vector loop.
+"""Four numbers in one register, for work that is too short for a vector loop.
 
 A quad adds to and multiplies another, or a float. In plain Python it is an array of four.
 """
@@ -7,6 +7,7 @@ import operator
 from functools import partial
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
@@ -21,6 +22,10 @@ _VECTOR, _LANE = ir.VectorType(ir.DoubleType(), QUAD), ir.IntType(32)
 def quad(array: Floats, at: int) -> Floats:
     """The numbers from a flat position of a contiguous array, with no checks."""
     return array.reshape(-1)[at : at + QUAD].copy()
+
+
+def quad_of(a: float, b: float, c: float, d: float) -> Floats:
+    return np.array([a, b, c, d])
 
 
 def store(array: Floats, at: int, numbers: Floats) -> None:
@@ -50,6 +55,13 @@ def _quad(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.load(_address(context, builder, signature, arguments), align=8)
 
 
+def _quad_of(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+    vector = _VECTOR(None)
+    for lane, number in enumerate(arguments):
+        vector = builder.insert_element(vector, number, _LANE(lane))
+    return vector
+
+
 def _store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     builder.store(arguments[2], _address(context, builder, signature, arguments), align=8)
     return context.get_dummy_value()
@@ -74,6 +86,7 @@ def _result_type(left: Any, right: Any) -> Any:
 
 _QUAD = _Quad("Quad")
 replace_calls(quad, lambda array, at: _QUAD(array, types.intp), _quad)
+replace_calls(quad_of, lambda a, b, c, d: _QUAD(*[types.float64] * QUAD), _quad_of)
 replace_calls(store, lambda array, at, numbers: types.void(array, types.intp, _QUAD), _store)
 replace_calls(sum_of, lambda numbers: types.float64(_QUAD), _sum_of)
 for _operator, _instruction in ((operator.add, "fadd"), (operator.mul, "fmul")):

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from streamfit.arrays import Floats, Ints, Mask
-from streamfit.compiled.jit import kernel
+from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import segment
 from streamfit.families.family import WEIGHT, copy
 from streamfit.families.multivariate import ORIGIN, MultivariateFamily
@@ -22,6 +22,15 @@ GOLDEN = (5**0.5 - 1) / 2  # its multiples, modulo 1, stand in for uniform rando
 
 def cell_width(d: int) -> int:
     return ORIGIN + 3 * d + triangle(d) + 1
+
+
+@helper(checked=False)
+def write_narrow(
+    cell: Floats, weight: float, mean: float, scatter: float, witness_weight: float
+) -> None:
+    """Fill in a blank cell of one field, so narrow that its mean will do as its witness."""
+    cell[WEIGHT], cell[ORIGIN], cell[ORIGIN + 2] = weight, mean, scatter
+    cell[WITNESS_WEIGHT - 1], cell[WITNESS_WEIGHT] = mean, witness_weight
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,8 @@ class Cells:
         return Cells(self.table.take(indices, axis=0), self.d)
 
     def __add__(self, other: "Cells") -> "Cells":
+        if not (len(self) and len(other)):
+            return self if len(self) else other
         return Cells(np.concatenate([self.table, other.table]), self.d)
 
     @property

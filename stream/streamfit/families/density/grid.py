@@ -12,8 +12,10 @@ import numpy as np
 
 from streamfit.arrays import Floats, Ints, Mask
 from streamfit.compiled.jit import helper, kernel
-from streamfit.compiled.memory import segment
-from streamfit.families.density.cells import Cells
+from streamfit.compiled.memory import scratch, segment
+from streamfit.compiled.quads import quad, quad_of, store
+from streamfit.compiled.vector import least
+from streamfit.families.density.cells import Cells, cell_width, write_narrow
 
 # A grid is a header, its steps and its bins; or no numbers at all. A step is the straight line from
 # a place to the number of its bin. While the cells are exact, TIES_ONLY keeps them so: a bin then
@@ -28,11 +30,11 @@ ANCHOR, ALLOWANCE, WEIGHT, SUM, SQUARES = range(5)
 BIN = 5
 _STEPS_PER_BANDWIDTH = 3
 _MOST_STEPS = 4096
-# The extra bins that lie below each share of the weight. They crowd about the quartiles, since an
-# error in those is an error in the bandwidth, and so in the density everywhere.
-_SHARES, _EXTRA_BINS = (0, 0.23, 0.27, 0.73, 0.77, 1), (0, 120, 240, 480, 600, 720)
+# Extra bins, spread evenly from one share of the weight to another. They crowd about the quartiles,
+# since an error in those is an error in the bandwidth, and so in the density everywhere.
+_EXTRA_BINS = ((0.0, 1.0, 520.0), (0.23, 0.27, 100.0), (0.73, 0.77, 100.0))
 _MOSTLY = 0.8  # the share of a bin that ties must have, to keep it to themselves
-_LEFT_OFF = 1e-4  # the share of the weight at each end that the grid need not reach
+_REACHED = (1e-4, 1 - 1e-4)  # the shares of the weight between which the grid lies
 
 
 class Ruler(NamedTuple):
@@ -49,19 +51,13 @@ def laid_over(cells: Cells, median: float, bandwidth: float) -> Floats:
     """An empty grid for some cells, which are in order. It takes nothing until told to `expect`."""
     step = bandwidth / _STEPS_PER_BANDWIDTH
     means, ranks = cells.means[:, 0].copy(), cells.weights.cumsum()
-    low, high = means[ranks.searchsorted([_LEFT_OFF * ranks[-1], (1 - _LEFT_OFF) * ranks[-1]])]
+    low, high = (means[ranks.searchsorted(share * ranks[-1])] for share in _REACHED)
     start = max(low, median - step * _MOST_STEPS / 2)
     steps = int(min(_MOST_STEPS, max(high - start, 0) / step + 1))
-    edges = np.arange(steps + 1)
-    passed = means.searchsorted(start + step * edges)
-    extra = np.interp(ranks[passed - 1] * (passed > 0) / ranks[-1], _SHARES, _EXTRA_BINS)
-    firsts = edges + np.floor(extra - extra[0])
-    # The last bin, which takes nothing, is all that lies off the grid.
-    grid = np.zeros(HEADER + STEP * steps + BIN * (int(firsts[-1]) + 1))
+    lines = np.empty((steps, STEP))
+    bins = _draw_lines(means, ranks, start, step, lines) + 1  # the last is all that is off the grid
+    grid = np.concatenate([np.zeros(HEADER), lines, np.zeros(BIN * bins)], axis=None)
     grid[START], grid[STEPS_PER_UNIT], grid[STEPS] = start, 1 / step, steps
-    lines = grid[HEADER : HEADER + STEP * steps].reshape(steps, STEP)
-    lines[:, SLOPE] = firsts[1:] - firsts[:-1]
-    lines[:, INTERCEPT] = firsts[:-1] - lines[:, SLOPE] * edges[:-1]
     return grid
 
 
@@ -89,8 +85,18 @@ def ruler_of(grid: Floats) -> Ruler:
 @helper(checked=False)
 def locate(grid: Floats, ruler: Ruler, x: float) -> int:
     """Where in the grid the bin of a value starts."""
-    place = (x - ruler.start) * ruler.steps_per_unit
-    return _bin_at(grid, ruler, place) if 0 <= place < ruler.steps else len(grid) - BIN
+    return _bin_at(grid, ruler, _place_of(ruler, x))
+
+
+@helper(checked=False, inline=False)
+def locate_all(grid: Floats, ruler: Ruler, values: Floats, bins: Ints) -> None:
+    """`locate` many values. The first loop, which reads no step, vectorises."""
+    places = scratch(len(values))
+    for i in range(len(values)):
+        places[i] = _place_of(ruler, values[i])
+        bins[i] = _step_at(ruler, places[i])
+    for i in range(len(values)):
+        bins[i] = _bin_in(grid, ruler, bins[i], places[i])
 
 
 @helper(checked=False)
@@ -103,36 +109,86 @@ def take(grid: Floats, ruler: Ruler, at: int, x: float, weight: float) -> bool:
             return False
     elif ruler.ties_only and gap != 0:
         return False
-    sums[WEIGHT] += weight
-    sums[SUM] += weight * gap
-    sums[SQUARES] += weight * gap * gap
+    added = quad_of(0.0, weight, weight * gap, weight * gap * gap)  # one store, in place of three
+    store(sums, ALLOWANCE, quad(sums, ALLOWANCE) + added)
     return True
 
 
 def as_cells(grid: Floats, record_weight: float) -> Cells:
     """The bins that hold records. Each is narrow enough for its mean to be its witness."""
     bins = grid[ruler_of(grid).bins_at :].reshape(-1, BIN)
-    anchors, _, weights, sums, squares = bins.take(bins[:, WEIGHT].nonzero()[0], axis=0).T
-    shifts = sums / weights
-    cells = Cells.of_records((anchors + shifts)[:, None], weights)
-    scatters = squares - sums * shifts
-    cells.scatters[:, 0] = np.where(scatters > 1e-12 * squares, scatters, 0)  # or only rounding
-    cells.witness_weights[:] = np.minimum(weights, record_weight)
-    return cells
+    table = np.zeros((len(bins), cell_width(1)))
+    return Cells(table[: _write_cells(bins, record_weight, table)], 1)
+
+
+@kernel(checked=False)
+def _write_cells(bins: Floats, record_weight: float, table: Floats) -> int:
+    count = 0
+    for i in range(len(bins)):
+        weight = bins[i, WEIGHT]
+        if weight > 0:
+            shift = bins[i, SUM] / weight
+            scatter = bins[i, SQUARES] - bins[i, SUM] * shift
+            scatter = scatter if scatter > 1e-12 * bins[i, SQUARES] else 0.0  # or only rounding
+            mean = bins[i, ANCHOR] + shift
+            cell = segment(table, count * table.shape[1], table.shape[1])
+            write_narrow(cell, weight, mean, scatter, min(weight, record_weight))
+            count += 1
+    return count
+
+
+@kernel(checked=False)
+def _draw_lines(means: Floats, ranks: Floats, start: float, step: float, lines: Floats) -> int:
+    """Give each step one bin and its share of the extra ones. Returns how many that makes."""
+    passed, first, left_off = 0, 0, 0.0
+    for edge in range(len(lines) + 1):
+        while passed < len(means) and means[passed] < start + step * edge:
+            passed += 1
+        extra = _extra_bins(ranks[passed - 1] / ranks[-1] if passed else 0.0)
+        if edge == 0:
+            left_off = extra
+            continue
+        count = edge + int(extra - left_off) - first
+        lines[edge - 1, INTERCEPT], lines[edge - 1, SLOPE] = first - count * (edge - 1), count
+        first += count
+    return first
+
+
+@helper()
+def _extra_bins(share: float) -> float:
+    """Those below a share of the weight."""
+    extra = 0.0
+    for low, high, count in _EXTRA_BINS:
+        extra += count * min(max((share - low) / (high - low), 0.0), 1.0)
+    return extra
+
+
+@helper()
+def _place_of(ruler: Ruler, x: float) -> float:
+    """In steps. All that lies off the grid is put at its end, where the last bin starts."""
+    place = (x - ruler.start) * ruler.steps_per_unit
+    return place if (place >= 0) & (place < ruler.steps) else ruler.steps
+
+
+@helper()
+def _step_at(ruler: Ruler, place: float) -> int:
+    return HEADER + STEP * int(np.int32(least(place, ruler.steps - 1)))
+
+
+@helper(checked=False)
+def _bin_in(grid: Floats, ruler: Ruler, step_at: int, place: float) -> int:
+    step = segment(grid, step_at, STEP)
+    return ruler.bins_at + BIN * int(step[INTERCEPT] + step[SLOPE] * place)
 
 
 @helper(checked=False)
 def _bin_at(grid: Floats, ruler: Ruler, place: float) -> int:
-    """Where the bin at a place on the grid starts. Places are counted in steps."""
-    step = segment(grid, HEADER + STEP * int(place), STEP)
-    return ruler.bins_at + BIN * int(step[INTERCEPT] + step[SLOPE] * place)
+    return _bin_in(grid, ruler, _step_at(ruler, place), place)
 
 
 @kernel(checked=False)
 def _locate_all(grid: Floats, values: Floats, bins: Ints) -> None:
-    ruler = ruler_of(grid)
-    for i in range(len(values)):
-        bins[i] = locate(grid, ruler, values[i])
+    locate_all(grid, ruler_of(grid), values, bins)
 
 
 @kernel(checked=False)

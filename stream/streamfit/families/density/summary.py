@@ -240,8 +240,7 @@ def _add_run(family: DensityFamily, row: Floats, records: Floats, places: Ints) 
         values = segment(records, start, min(_RUN, len(records) - start))
         if row[HELD] + _RUN > row[BLOCK] or (row[WEIGHT] + _RUN + 1) * gain >= due:
             return start
-        for i in range(len(values)):
-            places[i] = grid.locate(bins, ruler, values[i])
+        grid.locate_all(bins, ruler, values, places)
         weight, recent = row[WEIGHT], row[RECENT]
         for i in range(len(values)):
             if not grid.take(bins, ruler, places[i], values[i], gain):
