@@ -53,17 +53,18 @@ def test_parameters_come_back_and_components_are_matched(named):
 
 
 @kernel()
-def compiled_shares(logs, log_weights, weights):
-    return to_shares(logs, log_weights, weights)
+def compiled_shares(logs, log_weights, weights, best):
+    return to_shares(logs, log_weights, weights, best)
 
 
 def test_shares_are_the_softmax():
     rng = np.random.default_rng(0)
     logs, weights = rng.normal(size=(200, 20)) * np.linspace(0, 9, 20), rng.random(20)
-    shares = logs.copy()
-    total = compiled_shares(shares, np.zeros(200), weights)
+    shares, best = logs.copy(), np.empty(20)
+    total = compiled_shares(shares, np.zeros(200), weights, best)
     assert total == pytest.approx(weights @ special.logsumexp(logs, axis=0), rel=1e-10)
     assert shares == pytest.approx(weights * special.softmax(logs, axis=0), abs=1e-9)
+    assert np.array_equal(best, logs.max(axis=0))
 
 
 def test_spread_ignores_outliers_and_the_space_between_clusters():

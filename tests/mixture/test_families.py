@@ -76,7 +76,8 @@ def test_a_users_family_needs_no_further_code(tmp_path):
     waits = rng.exponential(rng.choice([1, 20], 20_000))
     model = fitted(np.sort(waits), 2, Waits())
     expected = best_pair(lambda scale: -np.log(scale) - waits / scale, [0.5, 1, 20])
-    assert [model.weights[0], *model.scales] == pytest.approx(expected, rel=0.02)
+    found = [model.weights[np.argmin(model.scales)], *np.sort(model.scales)]
+    assert found == pytest.approx(expected, rel=0.02)
     sf.save(model, tmp_path / "waits.parquet")
     assert sf.load(tmp_path / "waits.parquet").scales == pytest.approx(model.scales)
     assert fitted(np.sort(waits), 2, "waits").scales == pytest.approx(model.scales)
@@ -117,6 +118,14 @@ def test_many_labels_are_learned_about_as_well_as_from_their_counts():
     assert fitted(train, 3, "categorical").logpdf(test).mean() > truth - 0.02
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_far_counts_keep_their_component(seed):
+    rng = np.random.default_rng(seed)
+    rates = rng.choice([3, 13, 200], (300_000, 1), p=[0.5, 0.4999, 0.0001])
+    model = fitted(rng.poisson(rates, (300_000, 4)), 3, "poisson")
+    assert model.rates.max(axis=0) == pytest.approx([200] * 4, rel=0.15)
+
+
 def test_known_chances_come_back():
     probs = [{"a": 0.9, "b": 0.1}, {"a": 0.2, "b": 0.8}]
     model = sf.Mixture.from_params([0.25, 0.75], probs=probs)
@@ -130,7 +139,7 @@ def test_thinning_keeps_the_weight_and_the_distribution():
     values, sample = rng.normal(size=(50, 500)), np.zeros((0, 2))
     for block in values:
         sample = thinned(
-            pooled(np.vstack([sample, np.column_stack([block, np.ones(500)])])), 200, rng
+            pooled(np.vstack([sample, np.column_stack([block, np.ones(500)])])), 200, rng, False
         )
     assert (len(sample), sample[:, 1].sum()) == (200, values.size)
     exact = np.searchsorted(np.sort(values, axis=None), sample[:, 0])

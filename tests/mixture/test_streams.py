@@ -66,6 +66,42 @@ def test_an_outlier_costs_only_a_spare_component():
     assert fitted(records, 4).logpdf(held_out).mean() > best - 0.01
 
 
+@pytest.mark.parametrize("missing", [0, 0.3])
+def test_spikes_in_single_fields_do_not_blur_the_clusters(missing):
+    rng, records = np.random.default_rng(0), drawn(24, 30_000, 2, 12, 3)
+    held_out, records = records[:2000], records[2000:]
+    clean = fitted(records, 2).logpdf(held_out).mean()
+    records += (rng.random(records.shape) < 0.001) * rng.normal(0, 50, records.shape)
+    records[rng.random(len(records)) < missing, 0] = np.nan
+    assert fitted(records, 3).logpdf(held_out).mean() > clean - 0.03  # 1.2% are spikes
+
+
+def test_spare_components_cost_next_to_nothing():
+    rng = np.random.default_rng(0)
+    records, held_out = np.split(
+        rng.normal(rng.choice([0, 2], (70_000, 1)), 1, (70_000, 12)), [60_000]
+    )
+    assert (
+        fitted(records, 5).logpdf(held_out).mean()
+        > fitted(records, 2).logpdf(held_out).mean() - 0.02
+    )
+
+
+@pytest.mark.parametrize(("family", "d"), [("gaussian", 1), ("gaussian", 3), ("poisson", 3)])
+def test_bic_finds_the_components_of_a_long_stream(family, d):
+    rng = np.random.default_rng(0)
+    centres = rng.choice([3, 12, 30], (200_000, 1)) * np.ones(d)
+    records = rng.poisson(centres) if family == "poisson" else rng.normal(centres, 2)
+    assert np.argmin([fitted(records, k, family).bic for k in range(1, 8)]) + 1 == 3
+
+
+def test_a_stream_that_starts_at_zero_may_have_any_units():
+    rng = np.random.default_rng(0)
+    records = np.append(np.zeros(2500), rng.normal(rng.choice([20, 25], 2500)))
+    means = fitted(1e-9 * records).means.ravel()
+    assert np.sort(1e9 * means) == pytest.approx([0, 20, 25], abs=0.1)
+
+
 def test_components_keep_their_places_while_they_drift():
     rng, model, places = np.random.default_rng(0), sf.Mixture(3), []
     for step in range(40):
@@ -158,6 +194,10 @@ def test_the_objective_never_falls_and_shards_add_exactly(family):
         assert objective == pytest.approx(whole, rel=1e-12)
         objectives.append(objective)
     assert (np.diff(objectives) > 0).all()
+
+
+def test_the_objective_of_impossible_records_is_minus_infinity():
+    assert one_round(fitted([0, 0, 0], 2, "poisson"), [[0, 3]])[1] == -np.inf
 
 
 def test_rounds_from_the_command_line(cli, tmp_path):

@@ -10,25 +10,27 @@ from streamfit.compiled.memory import scratch, segment
 from streamfit.compiled.vector import exp_of_negative
 from streamfit.families.components.protocol import Components
 
+IMPOSSIBLE = -1e30  # stands in for a log-density of −∞, so that sums and differences stay defined
 _NEGLIGIBLE = -24.0  # a component this far behind the best gets no share, and so costs no work
 _LOG_2 = math.log(2)
 
 
 @helper(simd=True)
-def to_shares(logs: Floats, log_weights: Floats, weights: Floats) -> float:
+def to_shares(logs: Floats, log_weights: Floats, weights: Floats, best: Floats) -> float:
     """Turn log-densities [k, n] into a mixture's shares, and return its weighted log-likelihood.
 
-    A record that is impossible in every component is shared equally. Keep n to a few thousand.
+    `best` gets each record's greatest joint log-density. A record that is IMPOSSIBLE in every
+    component is shared equally. Keep n to a few thousand.
     """
     k, n = logs.shape
-    best, totals, log_likelihood = scratch(n), scratch(n), 0.0
-    best.fill(-1e30)
+    totals, log_likelihood = scratch(n), 0.0
+    best.fill(IMPOSSIBLE)
     totals.fill(0.0)
     for j in range(k):
         line, log_weight = logs[j], log_weights[j]
         for t in range(n):
             joint = line[t] + log_weight
-            joint = joint if joint > -1e30 else -1e30
+            joint = joint if joint > IMPOSSIBLE else IMPOSSIBLE
             line[t], best[t] = joint, joint if joint > best[t] else best[t]
     for j in range(k):
         line = logs[j]

@@ -20,7 +20,8 @@ from streamfit.families.multivariate import ORIGIN
 from streamfit.families.triangles import cholesky, places, triangle
 
 _MOST_SHELLS = 512  # of one cell
-_FRAMES = 61
+# Frames are mirrored in ever new ways. A spare component would learn directions that recur.
+_FRAMES, _MIRRORS = 61, 127
 _BLUR = 0.2
 _UNKNOWN_COST = 1e300  # in place of NaN, so that some pair always merges
 
@@ -151,18 +152,19 @@ def points_of(cells: Floats, d: int, wanted: int) -> Floats:
     """
     if not len(cells):
         return np.zeros((0, d + 1))
-    radii, frames = _design(d)
     covs = cells[:, ORIGIN + 2 * d + places(d)] / cells[:, WEIGHT, None, None]
     deviations = np.sqrt(covs.diagonal(axis1=1, axis2=2))[:, :, None]
     if d > 1:  # as correlations, whose factor exists whatever the units
         units = np.where(deviations > 0, deviations, 1)
         correlations = covs / units / units.transpose(0, 2, 1)
         deviations = deviations * np.linalg.cholesky(correlations + 1e-10 * np.eye(d))
-    return _shells(cells, np.ascontiguousarray(deviations), float(wanted), radii, frames)
+    return _shells(cells, np.ascontiguousarray(deviations), float(wanted), *_design(d))
 
 
 @kernel(allocates=True, checked=False)
-def _shells(cells: Floats, factors: Floats, wanted: float, radii: Floats, frames: Floats) -> Floats:
+def _shells(
+    cells: Floats, factors: Floats, wanted: float, radii: Floats, frames: Floats, mirrors: Floats
+) -> Floats:
     """The points of `points_of`, given the Cholesky factor of each cell's covariance."""
     n, d, _ = factors.shape
     shells, total, count = np.empty(n, np.int64), 0.0, 0
@@ -176,12 +178,13 @@ def _shells(cells: Floats, factors: Floats, wanted: float, radii: Floats, frames
     for c in range(n):
         for rank in range(shells[c]):
             radius, frame = radii[shells[c] - 1 + rank], frames[shell % _FRAMES]
+            signs = mirrors[shell % _MIRRORS]
             for axis in range(d):
                 ahead, behind = points[2 * d * shell + axis], points[2 * d * shell + d + axis]
                 for i in range(d):
                     step = 0.0
                     for j in range(i + 1):
-                        step += frame[axis, j] * factors[c, i, j]
+                        step += frame[axis, j] * signs[j] * factors[c, i, j]
                     ahead[i] = cells[c, ORIGIN + i] + radius * step
                     behind[i] = cells[c, ORIGIN + i] - radius * step
                 ahead[d] = behind[d] = cells[c, WEIGHT] / (2 * d * shells[c])
@@ -190,11 +193,12 @@ def _shells(cells: Floats, factors: Floats, wanted: float, radii: Floats, frames
 
 
 @cache
-def _design(d: int) -> tuple[Floats, Floats]:
-    """The radii for 1, 2, 4, ... shells, end to end; and frames."""
+def _design(d: int) -> tuple[Floats, Floats, Floats]:
+    """The radii for 1, 2, 4, ... shells, end to end; frames; and signs that mirror them."""
     rng = np.random.default_rng(0)
     squares = np.sort(rng.chisquare(d, 32 * _MOST_SHELLS))
     squares *= d / squares.mean()
     counts = 2 ** np.arange(_MOST_SHELLS.bit_length())
     radii = np.sqrt(np.concatenate([squares.reshape(count, -1).mean(axis=1) for count in counts]))
-    return radii, np.linalg.qr(rng.standard_normal((_FRAMES, d, d))).Q
+    frames = np.linalg.qr(rng.standard_normal((_FRAMES, d, d))).Q
+    return radii, frames, rng.choice([-1.0, 1.0], (_MIRRORS, d))

@@ -30,6 +30,7 @@ FITTED_COUNT = 5  # COUNT when `params` were last fitted
 DUE_WEIGHT = 6  # the WEIGHT at which they are to be fitted again
 BLOCKS = 7  # blocks digested
 LEVEL = 8  # the mean log-likelihood that the next block should have if nothing changes
+WORTH = 8  # once settled: as how many records the summary counts; 0 if it is exact
 LOG_LIKELIHOOD = 9
 ENDS = 10
 LOG_WEIGHTS_END, PARAMS_END, SCALES_END, LABELS_END = range(ENDS, ENDS + 4)

@@ -24,6 +24,7 @@ class Fits(NamedTuple):
     params: Floats
     stats: Floats  # from the last E-step, which the M-step then made into `params`
     levels: Floats  # the mean log-likelihood in that E-step
+    best: Floats  # each point's greatest joint log-density in it, for the last mixture alone
 
 
 def climb(
@@ -45,7 +46,8 @@ def climb(
     """
     count, (_, k, width) = len(params) + len(draws), params.shape
     stats_width = width if components.is_nominal() else components.widths()[0]
-    fits = Fits(np.zeros((count, k, width)), np.zeros((count, k, stats_width)), np.zeros(count))
+    shapes = (count, k, width), (count, k, stats_width), (count,), (len(points),)
+    fits = Fits(*(np.zeros(shape) for shape in shapes))
     fits.params[: len(params)] = params
     weights = points[:, -1].copy()
     arguments = components.packed, points, weights, spread, draws, *fits
@@ -68,6 +70,7 @@ def _climb(
     all_params: Floats,
     all_stats: Floats,
     levels: Floats,
+    best: Floats,
     rounds: int,
     tolerance: float,
     finish: bool,
@@ -93,9 +96,10 @@ def _climb(
                 log_weights[j] = math.log(share) if share > 0 else -math.inf
             stats.fill(0.0)
             for at in range(0, n, _CHUNK):
-                chunk, shares = points[at : at + _CHUNK], whole if at + _CHUNK <= n else last
+                end = at + _CHUNK
+                chunk, shares = points[at:end], whole if end <= n else last
                 components.log_densities(params, chunk, shares)
-                level += to_shares(shares, log_weights, weights[at : at + _CHUNK]) / total
+                level += to_shares(shares, log_weights, weights[at:end], best[at:end]) / total
                 if crawled and left:
                     overshoot(shares, last_shares[k * at :], crawled)
                 components.accumulate(params, chunk, shares, stats)

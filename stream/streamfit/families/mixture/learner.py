@@ -1,5 +1,6 @@
 """What a mixture does in Python: digesting a block, merging and settling."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from streamfit.families.components import own_codes
 from streamfit.families.components.gaussian import GaussianComponents, gaussian_components
 from streamfit.families.components.protocol import Components, maximise
 from streamfit.families.components.starts import joint_spread, scales_of
+from streamfit.families.components.steps import IMPOSSIBLE
 from streamfit.families.family import WEIGHT
 from streamfit.families.mixture import contents as at
 from streamfit.families.mixture.contents import Contents, generator
@@ -20,6 +22,8 @@ from streamfit.families.mixture.search import Search
 from streamfit.families.mixture.tracker import Tracker, has_moved
 
 _QUICK_STARTS = 2
+_WORTH_A_FIELD = 4096  # records
+_LARGE_SAMPLE = 8192
 _RECORDS_A_CHANCE, _LARGEST_SAMPLE = 32, 65_536  # for components of many labels
 _GROWTH, _GROWTH_AFTER_CHANGE = 4, 1 + 1 / 16  # of the weight, until the next quick fit
 
@@ -32,7 +36,8 @@ def parameter_count(components: Components, k: int) -> int:
 
 
 def block_size(components: Components, k: int) -> int:
-    parameters = parameter_count(components, k)
+    # Records that go to a sample are thinned alike whatever k is, so that `bic` can compare fits.
+    parameters = parameter_count(components, k if isinstance(components, GaussianComponents) else 4)
     least, most = 448 if components.d == 1 else 1024, 4096 if parameters < 1000 else 8192
     return min(max(49 * parameters, least), most)
 
@@ -65,9 +70,8 @@ class Learner:
 
     @cached_property
     def search(self) -> Search:
-        few = min(max(8 * self.parameters, 128), 2048)
         cells = self.tracker.components if self.tracker else None
-        return Search(self.components, cells, self.k, few, self.seed)
+        return Search(self.components, cells, self.k, self.parameters, self.seed)
 
     def rescale(self, contents: Contents) -> None:
         """Make UNIT 1, and drop what has then no weight left."""
@@ -128,6 +132,7 @@ class Learner:
         header[at.FITTED_COUNT], header[at.DUE_WEIGHT] = header[at.COUNT], _GROWTH * header[WEIGHT]
 
     def settle(self, contents: Contents) -> None:
+        contents.header[at.WORTH] = self._worth(contents)
         if contents.header[at.MODE] != at.FROZEN:
             self.search.fit(contents, self.starts, thorough=True)
             return
@@ -136,6 +141,13 @@ class Learner:
             contents.params = contents.params.copy()
             maximise(self.components.packed, contents.recent, contents.spread, contents.params)
             contents.log_weights = log_weights_of(contents.params)
+
+    def _worth(self, contents: Contents) -> int:
+        """The records whose noise is about as great as the error of the summary, by experiment."""
+        if self.tracker:
+            return _WORTH_A_FIELD * self.components.d if contents.header[at.BLOCKS] else 0
+        size = self._sample_size(contents)
+        return size if len(pooled(contents.sample)) >= size else 0
 
     def _has_changed(self, contents: Contents) -> bool:
         """Whether the block fits the last quick fit much better or worse than the one before."""
@@ -155,20 +167,26 @@ class Learner:
                 contents.scales = np.where(contents.spread > 0, contents.scales, found)
             fits = climb(self.components, block, contents.spread, contents.params[None], rounds=1)
             contents.recent = added(self.components, contents.recent, fits.stats[0])
-            contents.header[at.LOG_LIKELIHOOD] += fits.levels[0] * block[:, -1].sum()
+            level = fits.levels[0] if fits.best.min() > IMPOSSIBLE else -math.inf
+            contents.header[at.LOG_LIKELIHOOD] += level * block[:, -1].sum()
+
+    def _sample_size(self, contents: Contents) -> int:
+        """A sample of n records costs a fit about (parameters / 2n) nats a record."""
+        k = self.k if self.tracker else 8 * math.ceil(self.k / 8)  # as for the block
+        usual = min(max(128 * parameter_count(self.components, k), 512), _LARGE_SAMPLE)
+        chances = k * self.components.d * len(own_codes.shared_codes(contents.labels))
+        return max(usual, min(_RECORDS_A_CHANCE * chances, _LARGEST_SAMPLE))
 
     def _sample_block(self, contents: Contents) -> None:
         if not len(contents.block):
             return
         sample = np.concatenate([contents.sample, contents.block])
-        usual = min(max(128 * self.parameters, 512), 8192)
-        # A sample of n records costs a fit about (parameters / 2n) nats a record.
-        chances = self.k * self.components.d * len(own_codes.shared_codes(contents.labels))
-        size = max(usual, min(_RECORDS_A_CHANCE * chances, _LARGEST_SAMPLE))
-        can_wait = size > usual and len(sample) <= 2 * size  # too large to sort for every block
-        if not can_wait:
-            whole = pooled(sample)
-            sample = thinned(whole, size, generator(self.seed, contents))
-            if self.components.is_nominal() and len(sample) < len(whole):
+        size = self._sample_size(contents)
+        # Sorting for every block is too slow for a large sample, or for a few strays.
+        slack = 2 if size > _LARGE_SAMPLE else 1.25 if self.tracker else 0
+        if len(sample) > slack * size:
+            whole, are_labels = pooled(sample), self.components.is_nominal()
+            sample = thinned(whole, size, generator(self.seed, contents), are_labels)
+            if are_labels and len(sample) < len(whole):
                 sample = with_every_label(sample, whole)
         contents.sample, contents.block = sample, contents.block[:0]

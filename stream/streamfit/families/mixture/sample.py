@@ -9,6 +9,8 @@ import numpy as np
 
 from streamfit.arrays import Floats
 
+_FAR = 1000.0  # typical distances, beyond which all outliers are alike
+
 
 def pooled(points: Floats) -> Floats:
     """The distinct points in sorted order, each with its total weight."""
@@ -24,14 +26,22 @@ def pooled(points: Floats) -> Floats:
     return distinct
 
 
-def thinned(points: Floats, size: int, rng: np.random.Generator) -> Floats:
-    """At most `size` points. The variance that a pair adds is the product of its weights."""
+def thinned(points: Floats, size: int, rng: np.random.Generator, are_labels: bool) -> Floats:
+    """At most `size` points.
+
+    The variance that a pair adds is the product of its weights, times its squared distance. So a
+    small, far cluster keeps points of its own.
+    """
     if len(points) <= size:
         return points
     kept, weights = np.arange(len(points)), points[:, -1].copy()
+    places = None if are_labels else _places(points[:, :-1])
     while (excess := len(kept) - size) > 0:
         roots = np.sqrt(weights) * (1 + 1e-3 * rng.random(len(kept)))  # ties break at random
         costs = roots[1:] * roots[:-1]
+        if places is not None:
+            gaps = np.diff(places.take(kept, axis=0), axis=0)
+            costs *= np.sqrt(1 + np.einsum("ij,ij->i", gaps, gaps) / gaps.shape[1])
         cheap = costs <= np.partition(costs, excess - 1)[excess - 1]
         cheap[1:] &= costs[1:] < costs[:-1]  # no point may be in two pairs
         cheap[:-1] &= costs[:-1] <= costs[1:]
@@ -41,6 +51,16 @@ def thinned(points: Floats, size: int, rng: np.random.Generator) -> Floats:
         kept[left], weights[left] = kept[left + right_wins], both
         kept, weights = np.delete(kept, left + 1), np.delete(weights, left + 1)
     return np.column_stack([points[kept, :-1], weights])
+
+
+def _places(fields: Floats) -> Floats:
+    """In units of each field's typical distance from its median, where a missing value is put."""
+    some = np.sort(fields[:: 1 + len(fields) // 256], axis=0)
+    counts, each = np.count_nonzero(~np.isnan(some), axis=0), np.arange(fields.shape[1])
+    low, median, high = (some[(counts * share).astype(int), each] for share in (0.1, 0.5, 0.9))
+    with np.errstate(all="ignore"):
+        places = (fields - median) / np.where(high > low, (high - low) / 2, 1e-300)
+    return np.asarray(np.nan_to_num(places).clip(-_FAR, _FAR))
 
 
 def with_every_label(sample: Floats, whole: Floats) -> Floats:

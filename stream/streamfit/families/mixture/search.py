@@ -20,7 +20,10 @@ from streamfit.families.mixture.sample import pooled, thinned
 _HEAT, _FINAL = 8, 25  # rounds of EM for every start, and then for the leaders
 _MARGIN = 1e-4  # in mean log-likelihood, by which a later start must win
 _RACED_RECORDS, _RACED_A_LABEL = 4096, 16
-_LEAST_POINTS = 1024  # for the cells in a wide search
+# Points that stand for the cells: so many for each parameter, at least, and at most. A fit learns
+# them by heart, which costs it up to (parameters / points) nats a record.
+_HEAT_POINTS, _WIDE_HEAT_POINTS = (8, 128, 2048), (8, 1024, 2048)
+_FINAL_POINTS, _POLISH_POINTS = (32, 4096, 8192), (128, 512, 65_536)
 _MOST_GAPS = 0.25  # the share of points with gaps, which are slow, that a wide search can afford
 _MOVES, _MOVE_MARGIN = 3, 2e-3  # the most moves, and what each must gain
 
@@ -30,7 +33,7 @@ class Search:
     components: Components
     cell_components: GaussianComponents | None
     k: int
-    few: int  # points that stand for the cells in the race
+    parameters: int  # roughly
     seed: int
 
     def fit(
@@ -51,20 +54,18 @@ class Search:
         # In one field, few points describe a cell well, and the cells merged down to k are a good
         # start. In several, starts overfit few points, and there are many more local optima.
         wide = thorough and len(cells) > 0 and min(d, self.k) > 1 and not contents.initial.size
-        few = max(self.few, _LEAST_POINTS) if wide else self.few
-        rng, raced = generator(self.seed, contents), _RACED_RECORDS // (1 if thorough else 4)
-        if thorough and self.components.is_nominal():  # each label must be seen a few times
-            raced = max(raced, _RACED_A_LABEL * self.components.labels_in(records))
-        heat = points = np.concatenate(
-            [points_of(cells, d, few), grouped(thinned(records, raced, rng))]
-        )
+        rng = generator(self.seed, contents)
+        raced = self._raced(records, cells, rng, thorough)
+        heat = points = self._points(cells, _WIDE_HEAT_POINTS if wide else _HEAT_POINTS, raced)
         warm = self._warm_starts(contents, cells if thorough else cells[:0], also)
         fresh = 0 if contents.initial.size else starts if self.k > 1 else int(not len(warm))
         draws = rng.random((fresh, self.k, DRAWS))
         if thorough:
-            points = np.concatenate([points_of(cells, d, 4 * few), grouped(records)])
-        wide = wide and np.isnan(points).any(axis=1).mean() < _MOST_GAPS
-        final = points if wide else heat
+            records = grouped(records)
+            points = self._points(cells, _POLISH_POINTS if self.k > 1 else _HEAT_POINTS, records)
+        final = self._points(cells, _FINAL_POINTS, records) if wide else heat
+        if wide and np.isnan(final).any(axis=1).mean() >= _MOST_GAPS:
+            wide, final = False, heat
         leaders = 1 + (fresh + 1) // 4 if thorough else 0
         params, level, winner = self._race(contents, heat, final, warm, draws, leaders)
         if wide and (moved := self._moved(contents, heat, final, params, level)) is not params:
@@ -76,6 +77,22 @@ class Search:
         if self.k > 1 and (winner or not contents.params.size):
             params = self._in_order(params, contents.params, points)
         contents.params, contents.log_weights = params, log_weights_of(params)
+
+    def _raced(
+        self, records: Floats, cells: Floats, rng: np.random.Generator, thorough: bool
+    ) -> Floats:
+        """The records on which starts compete: fewer where the cells have most of the weight."""
+        size, are_labels = _RACED_RECORDS // (1 if thorough else 4), self.components.is_nominal()
+        if thorough and are_labels:  # each must be seen a few times
+            size = max(size, _RACED_A_LABEL * self.components.labels_in(records))
+        elif cells[:, WEIGHT].sum() > 8 * records[:, -1].sum():
+            size //= 4
+        return grouped(thinned(records, size, rng, are_labels))
+
+    def _points(self, cells: Floats, amount: tuple[int, int, int], records: Floats) -> Floats:
+        each, least, most = amount
+        wanted = min(max(each * self.parameters, least), most)
+        return np.concatenate([points_of(cells, self.components.d, wanted), records])
 
     def _warm_starts(self, contents: Contents, cells: Floats, also: tuple[Floats, ...]) -> Floats:
         """The last fit, the given parameters, and the cells merged down to k: [., k, width]."""

@@ -4,6 +4,9 @@ The tracker is a mixture, with more components than the model, of the records si
 last changed. It shares each block among the `recent` cells, one for each of its components. When
 a block fits it badly, and now and then anyway, those cells go to the archive, where nothing is
 forgotten, and the tracker is fitted afresh.
+
+A cell is read as a Gaussian, which one spike among its records would blow up. So if a block has
+spikes, its least likely records, the *strays*, go to the sample as they are.
 """
 
 import math
@@ -27,9 +30,11 @@ from streamfit.families.mixture.cells import (
 )
 from streamfit.families.mixture.contents import BLOCKS, LEVEL, Contents, generator
 from streamfit.families.mixture.em import Fits, added, climb
+from streamfit.families.multivariate import ORIGIN
 
 _RACE, _ROUNDS, _TOLERANCE = 2, 10, 1e-2  # rounds of EM for both trackers, then for the better
 _PATTERN_CELLS = 256  # for all records with missing values together
+_SIFTS, _SIFTED = 3, 1 / 16  # one stray can hide another; the share that each sift takes out
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ class Tracker:
     seed: int
 
     def absorb(self, contents: Contents) -> bool:
-        """Work the block into cells, but for the rarer patterns of gaps. True on a change."""
+        """Work the block into cells, but for strays and rare patterns of gaps. True on a change."""
         contents.block = grouped(contents.block)
         block, header, fits = contents.block, contents.header, None
         if len(contents.tracker):
@@ -49,15 +54,17 @@ class Tracker:
             maximise(self.components.packed, contents.tracker, spread, params)
             fits = climb(self.components, block, spread, params[None], rounds=1)
         parameters = self.size * self.components.free_parameters(block)
-        changed = fits is not None and has_moved(fits.levels[0], header[LEVEL], block, parameters)
+        changed = fits is not None and (
+            has_moved(fits.levels[0], header[LEVEL], block, parameters) or _is_unstuck(contents)
+        )
         if fits is None or changed or int(header[BLOCKS]).bit_count() == 1:
             fits = self._refit(contents, fits)
         contents.tracker = added(self.components, contents.tracker, fits.stats[0])
         if math.isnan(block.sum()):
             self._absorb_with_gaps(contents, fits.params)
         else:
-            contents.recent = added(self.components, contents.recent, fits.stats[0])
-            contents.block = block[:0]
+            stats, contents.block = self._sifted(block, contents, fits)
+            contents.recent = added(self.components, contents.recent, stats)
         return changed
 
     def archive(self, contents: Contents, *more: Floats) -> None:
@@ -95,18 +102,40 @@ class Tracker:
     def _absorb_with_gaps(self, contents: Contents, params: Floats) -> None:
         """Cells hold only what was observed, so they never depend on an early guess at the rest."""
         block, absent = contents.block, np.isnan(contents.block[:, :-1])
-        rare, new = np.ones(len(block), np.bool_), []
+        left, new = [block[:0]], []
         for indices in by_pattern(absent):
-            pattern = absent[indices[0]]
-            if len(indices) >= 2 * self.size + 2 or not pattern.any():
-                stats = climb(self.components, block[indices], contents.spread, params, 1).stats[0]
-                rare[indices] = False
+            pattern, records = absent[indices[0]], block[indices]
+            if len(records) >= 2 * self.size + 2 or not pattern.any():
+                fits = climb(self.components, records, contents.spread, params, rounds=1)
+                stats, records = self._sifted(records, contents, fits)
                 if pattern.any():
                     new.append(without(stats, pattern))
                 else:
                     contents.recent = added(self.components, contents.recent, stats)
-        contents.block = block[rare]
+            left.append(records)
+        contents.block = np.concatenate(left)
         self.archive(contents, *new)
+
+    def _sifted(self, records: Floats, contents: Contents, fits: Fits) -> tuple[Floats, Floats]:
+        """The statistics of records that lack the same fields, less the strays; and the strays.
+
+        One field has cells to spare for its outliers, and one component needs only the moments.
+        """
+        d, strays = self.components.d, records[:0]
+        far = d / 2 + 2 * math.sqrt(2 * d) + 4  # nats, which a Gaussian record is seldom behind
+        has_spikes = min(d, self.size) > 1 and fits.best.min() < fits.best.mean() - far
+        for _ in range(_SIFTS if has_spikes else 0):
+            is_stray = fits.best < np.quantile(fits.best, _SIFTED)
+            records, strays = records[~is_stray], np.concatenate([strays, records[is_stray]])
+            fits = climb(self.components, records, blunt_spread(contents.scales), fits.params, 1)
+        return fits.stats[0], strays
+
+
+def _is_unstuck(contents: Contents) -> bool:
+    """Whether a field that has had one value, which says nothing of its scale, now has another."""
+    stuck = np.flatnonzero(contents.scales[1] == 0)
+    values = contents.tracker[contents.tracker[:, WEIGHT].argmax(), ORIGIN + stuck]
+    return bool((np.abs(contents.block[:, stuck] - values) > 0).any())
 
 
 def has_moved(level: float, expected: float, block: Floats, parameters: int) -> bool:
