@@ -36,8 +36,9 @@ def parameter_count(components: Components, k: int) -> int:
 
 
 def block_size(components: Components, k: int) -> int:
-    # Records that go to a sample are thinned alike whatever k is, so that `bic` can compare fits.
-    parameters = parameter_count(components, k if isinstance(components, GaussianComponents) else 4)
+    if not isinstance(components, GaussianComponents):
+        return min(max(1024 * (components.d - 1), 448), 4096)  # for any k; see `_sample_size`
+    parameters = parameter_count(components, k)
     least, most = 448 if components.d == 1 else 1024, 4096 if parameters < 1000 else 8192
     return min(max(49 * parameters, least), most)
 
@@ -171,10 +172,16 @@ class Learner:
             contents.header[at.LOG_LIKELIHOOD] += level * block[:, -1].sum()
 
     def _sample_size(self, contents: Contents) -> int:
-        """A sample of n records costs a fit about (parameters / 2n) nats a record."""
-        k = self.k if self.tracker else 8 * math.ceil(self.k / 8)  # as for the block
-        usual = min(max(128 * parameter_count(self.components, k), 512), _LARGE_SAMPLE)
-        chances = k * self.components.d * len(own_codes.shared_codes(contents.labels))
+        """A sample of n records costs a fit about (parameters / 2n) nats a record.
+
+        Where it is the whole summary, models of up to 8 components have the very same one, so that
+        `bic` compares their fits and not their luck.
+        """
+        if self.tracker:
+            return min(128 * self.parameters, _LARGE_SAMPLE)
+        d, k = self.components.d, 8 * math.ceil(self.k / 8)
+        chances = k * d * len(own_codes.shared_codes(contents.labels))
+        usual = min(k * max(256 * (d - 1), 64), _LARGE_SAMPLE)
         return max(usual, min(_RECORDS_A_CHANCE * chances, _LARGEST_SAMPLE))
 
     def _sample_block(self, contents: Contents) -> None:

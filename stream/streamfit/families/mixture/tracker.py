@@ -122,7 +122,7 @@ class Tracker:
         One field has cells to spare for its outliers, and one component needs only the moments.
         """
         d, strays = self.components.d, records[:0]
-        far = d / 2 + 2 * math.sqrt(2 * d) + 4  # nats, which a Gaussian record is seldom behind
+        far = d / 2 + 2 * math.sqrt(2 * d) + 10  # nats, which a Gaussian record is seldom behind
         has_spikes = min(d, self.size) > 1 and fits.best.min() < fits.best.mean() - far
         for _ in range(_SIFTS if has_spikes else 0):
             is_stray = fits.best < np.quantile(fits.best, _SIFTED)
