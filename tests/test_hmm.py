@@ -314,6 +314,50 @@ def test_a_frozen_round_is_one_round_of_batch_em_however_it_is_sharded():
         model.merge(restarted(model, frozen=True))
 
 
+def objective_of(model, values, weights=None, sequence=None):
+    model = restarted(model, frozen=True)
+    model.update_many(values, weights, sequence=sequence)
+    return model._state.family.objective(model._state[0])
+
+
+def test_the_objective_of_impossible_records_is_minus_infinity():
+    assert objective_of(fitted(2, [0, 0, 0], "poisson"), [0, 3]) == -math.inf
+    assert objective_of(fitted(2, list("abab"), "categorical"), list("abz")) == -math.inf
+
+
+def test_a_round_has_an_objective_only_if_each_sequence_has_one_weight():
+    model, values = three_levels(), [0.0, 2, 5, 4]
+    expected = model.score(values[:2]) + 3 * model.score(values[2:])
+    assert objective_of(model, values, [1, 1, 3, 3], list("aabb")) == pytest.approx(expected)
+    assert math.isnan(objective_of(model, values, [1, 1, 3, 3]))
+
+
+@pytest.mark.parametrize("k", [3, 4])
+def test_the_log_likelihood_of_a_long_stream_is_close(k):
+    values = three_levels(0.99).sample(200_000, seed=0)
+    model = fitted(k, values)
+    assert model.log_likelihood == pytest.approx(model.score(values), abs=100)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_stages_that_come_once_keep_their_ways_out(seed):
+    lengths = [90_001, 110_010, 80_020, 120_000]
+    model = fitted(4, np.random.default_rng(seed).normal(np.repeat([0, 4, 8, 12], lengths)))
+    order = np.argsort(model.means.ravel())
+    counts = model.transitions[order[:-1], order[1:]] * lengths[:-1]
+    assert ((counts > 0.1) & (counts < 5)).all()
+
+
+def test_a_short_episode_in_a_long_stream_gets_the_spare_state():
+    found = 0
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        levels = 3.0 * (np.cumsum(rng.random(400_000) > 0.99) % 2)
+        levels[150_000:150_400] = 6
+        found += fitted(3, rng.normal(levels)).means.max() > 5.5
+    assert found >= 5
+
+
 def test_live_surprise_follows_the_filtered_state():
     model = fitted(2, np.random.default_rng(0).normal(np.tile(np.repeat([0, 10], 50), 10)))
     assert model.surprise(10.0) < model.surprise(0.0) - 3

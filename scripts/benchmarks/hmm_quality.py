@@ -122,6 +122,36 @@ def real(folder):
     ]
 
 
+def packaged():
+    """More arguments of `folds`, from the data that some packages ship. None was tuned on."""
+    from arch.data import nasdaq, sp500, wti
+    from river.datasets import WaterFlow
+    from statsmodels.datasets import co2
+    from vega_datasets import local_data
+
+    def returns(prices):
+        return 100 * np.diff(np.log(prices), axis=0)
+
+    stocks = returns(np.column_stack([index.load()["Adj Close"] for index in (sp500, nasdaq)]))
+    oil, weather = returns(wti.load().dropna().to_numpy()), local_data.seattle_weather()
+    cities = np.column_stack([local_data.seattle_temps().temp, local_data.sf_temps().temp])
+    skies = np.unique(weather.weather, return_inverse=True)[1]
+    return [
+        ("S&P 500 returns", 2, stocks[:, 0]),
+        ("S&P 500 returns", 4, stocks[:, 0]),
+        ("S&P 500 and Nasdaq returns", 3, stocks),
+        ("log S&P 500 volume", 3, np.log(sp500.load().Volume)),
+        ("oil returns", 3, oil),
+        ("oil moves of over 2% in five days", 2, (abs(oil) > 2).reshape(-1, 5).sum(1), "poisson"),
+        ("Seattle temperature", 4, cities[:, 0]),
+        ("Seattle and San Francisco temperatures", 3, cities),
+        ("Seattle high, low and wind", 3, weather[["temp_max", "temp_min", "wind"]]),
+        ("Seattle skies", 2, skies, "categorical"),
+        ("water flow", 3, [flow for _, flow in WaterFlow()]),
+        ("changes of Mauna Loa CO2", 2, np.diff(co2.load().data.co2.dropna())),
+    ]
+
+
 def peer_model(k, family, seed, **options):
     from hmmlearn import hmm
 
@@ -132,11 +162,11 @@ def peer_model(k, family, seed, **options):
     return kind(k, random_state=seed, implementation="scaling", **options)
 
 
-def best_of_three(task):
+def best_of_three(task, first_seed=0):
     """hmmlearn's fit, as named parameters."""
     values = task.train if task.family == "gaussian" else task.train.astype(int)
     lengths, fits = np.unique(task.train_ids, return_counts=True)[1], []
-    for seed in range(3):
+    for seed in range(first_seed, first_seed + 3):
         peer = peer_model(task.k, task.family, seed, n_iter=100, tol=1e-6 * len(values))
         try:
             fits.append((peer.fit(values, lengths).score(values, lengths), seed, peer))
@@ -193,8 +223,12 @@ def fitted(task, shards):
 
 
 def gaps(task):
-    """For one stream and for shards: each held-out sequence's gap, and a learned record's."""
-    fits = [best_of_three(task), fitted(task, 1).params(), fitted(task, SHARDS).params()]
+    """Each held-out sequence's gap, and a learned record's.
+
+    They are those of one stream, of shards, and of hmmlearn itself from three other seeds.
+    """
+    ours = fitted(task, 1).params(), fitted(task, SHARDS).params()
+    fits = [best_of_three(task), *ours, best_of_three(task, 3)]
     new = np.array([scores(fit, task.test, task.test_ids, task.is_rounded) for fit in fits])
     old = np.array([scores(fit, task.train, task.train_ids, task.is_rounded).sum() for fit in fits])
     return new[0] - new[1:], (old[0] - old[1:]) / len(task.train)
@@ -203,9 +237,9 @@ def gaps(task):
 def main(first_seed=9000, models=48, records=60_000):
     sets = [[simulated(seed, records)] for seed in range(first_seed, first_seed + models)]
     if folder := os.environ.get("STREAMFIT_DATA"):
-        sets += [list(folds(*arguments)) for arguments in real(folder)]
-    print(f"| data | one stream | {SHARDS} shards | standard error | worst fold | in training |")
-    print("|---|--:|--:|--:|--:|--:|")
+        sets += [list(folds(*arguments)) for arguments in real(folder) + packaged()]
+    columns = f"one stream | {SHARDS} shards | hmmlearn again | standard error | worst fold"
+    print(f"| data | {columns} | in training |\n|---|{'--:|' * 6}")
     for tasks in sets:
         new, old = zip(*map(gaps, tasks), strict=True)
         by_fold = np.array(
@@ -213,7 +247,7 @@ def main(first_seed=9000, models=48, records=60_000):
         )
         by_stretch = np.hstack(new)[0]
         error = by_stretch.std() * len(by_stretch) ** 0.5 / sum(len(task.test) for task in tasks)
-        figures = *by_fold.mean(axis=0), error, by_fold.max(), np.mean(old, axis=0)[0]
+        figures = *by_fold.mean(axis=0), error, by_fold[:, :2].max(), np.mean(old, axis=0)[0]
         print(f"| {tasks[0].name} | {' | '.join(f'{gap:.4f}' for gap in figures)} |", flush=True)
 
 

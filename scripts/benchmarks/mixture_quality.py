@@ -34,6 +34,21 @@ def drawn(seed, n, k, d, apart, rarest=None, freedom=None, units=1.0):
     return noise * units
 
 
+def spiked(seed, n, k, d, share, size):
+    """A mixture in which a share of the values, each on its own, is far off."""
+    rng = np.random.default_rng(seed)
+    spikes = (rng.random((n, d)) < share) * rng.standard_t(3, (n, d)) * size
+    return drawn(seed, n, k, d, 3) + spikes
+
+
+def shuttle():
+    """The Statlog shuttle's nine sensors, as river ships them, spread over their rounding."""
+    from river.datasets import Shuttle
+
+    readings = np.array([list(fields.values()) for fields, _ in Shuttle()], float)
+    return readings + np.random.default_rng(0).random(readings.shape)
+
+
 def reference(train, held_out, k, covariance="full"):
     """scikit-learn's held-out log-likelihood, and the component that it gives each record."""
     from sklearn.mixture import GaussianMixture
@@ -113,12 +128,21 @@ def data_sets():
         "6 fields, k=6, overlapping": (lambda: drawn(204, 125_000, 6, 6, 1), 6),
         "8 fields, k=8, overlapping, A": (lambda: drawn(205, 125_000, 8, 8, 1), 8),
         "8 fields, k=8, overlapping, B": (lambda: drawn(206, 125_000, 8, 8, 1), 8),
+        "8 fields, k=6, spikes": (lambda: spiked(3, 60_000, 4, 8, 0.002, 30), 6),
+        "16 fields, k=4, spikes": (lambda: spiked(4, 60_000, 3, 16, 0.001, 50), 4),
+        "6 fields, k=6, spikes, long": (lambda: spiked(8, 400_000, 4, 6, 0.003, 40), 6),
+        "real: shuttle, k=3": (shuttle, 3),
+        "real: shuttle, k=6": (shuttle, 6),
         # Nothing was tuned on the fresh sets. Rename any that a change is tuned on.
         "fresh: 1 field, k=3, 1,000 records": (lambda: drawn(301, 1250, 3, 1, 3), 3),
         "fresh: 1 field, k=6": (lambda: drawn(302, 62_500, 6, 1, 6), 6),
         "fresh: 3 fields, k=8, 2,000 records": (lambda: drawn(303, 2500, 8, 3, 3), 8),
         "fresh: 4 fields, k=7, heavy tails": (lambda: drawn(304, 62_500, 7, 4, 2, freedom=6), 7),
-        "fresh: 10 fields, k=5, overlapping": (lambda: drawn(305, 62_500, 5, 10, 0.7), 5),
+        "10 fields, k=5, overlapping": (lambda: drawn(305, 62_500, 5, 10, 0.7), 5),
+        "fresh: 3 fields, k=5, spikes": (lambda: spiked(306, 125_000, 4, 3, 0.005, 20), 5),
+        "fresh: 12 fields, k=5, spikes": (lambda: spiked(307, 62_500, 3, 12, 0.001, 200), 5),
+        "fresh: 6 fields, k=8 for 2 clusters": (lambda: drawn(308, 125_000, 2, 6, 2), 8),
+        "fresh: 20 fields, k=6 for 3 clusters": (lambda: drawn(309, 125_000, 3, 20, 1), 6),
     }
     if os.environ.get("STREAMFIT_DATA"):
         beach, buoy = "chicago_beach_water_sensors.csv", "ndbc_41002_realtime.txt"

@@ -51,6 +51,12 @@ def taken_on(components: Components, labels: Floats, shared: Floats) -> tuple[Fl
     return roomier, own
 
 
+def has_met_new_labels(params: Floats, stats: Floats) -> bool:
+    """Whether statistics count a label to which frozen parameters give no chance."""
+    unknown = np.isnan(params)
+    return bool(len(stats) and unknown.any() and stats[unknown].any())
+
+
 def recoded(records: Floats, d: int, codes: Floats) -> Floats:
     """A copy of records with each code `c` in their first d columns as `codes[c]`."""
     records = records.copy()

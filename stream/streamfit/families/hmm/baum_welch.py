@@ -168,7 +168,7 @@ def _run(
     forward[0].fill(0.0)
     copy(belief, forward[0])
     if is_guess:
-        _weigh_guess(steps, weight / n, _BLUR if components.is_nominal() else 0.0, shares, counts)
+        _weigh_guess(weight / n, _BLUR if components.is_nominal() else 0.0, shares, counts)
         components.prime(steps, shares, spread, params)
     for done in range(rounds + 1):
         if done or is_guess:
@@ -191,8 +191,12 @@ def _run(
 
 
 @helper(checked=False, inline=False)
-def _weigh_guess(steps: Floats, unit: float, blur: float, shares: Floats, counts: Floats) -> None:
-    """Count a guess's moves, and a few of every other kind; and weigh its shares."""
+def _weigh_guess(unit: float, blur: float, shares: Floats, counts: Floats) -> None:
+    """Count a guess's moves, and a few of every other kind; and weigh its shares.
+
+    Each step weighs a `unit`. In a sample, a rare regime's steps are light, and the few heavy ones
+    that a guess takes with them would outweigh them.
+    """
     k, n = shares.shape
     for i in range(k):
         total = 0.0
@@ -203,7 +207,7 @@ def _weigh_guess(steps: Floats, unit: float, blur: float, shares: Floats, counts
             counts[i, j] = unit * (counts[i, j] + 0.1 * (total / k + 1))
     for j in range(k):
         for t in range(n):
-            shares[j, t] = steps[t, STEP_WEIGHT] * ((1 - blur) * shares[j, t] + blur / k)
+            shares[j, t] = unit * ((1 - blur) * shares[j, t] + blur / k)
 
 
 @helper(checked=False, inline=False)

@@ -6,6 +6,7 @@ and on reading, batch EM fits the sample, and replaces the running fit if it is 
 Until the stream outgrows the sample, the sample is the stream, and a read is plain batch EM.
 """
 
+import math
 from dataclasses import replace
 from enum import IntEnum
 
@@ -16,7 +17,7 @@ from streamfit.errors import MismatchError
 from streamfit.families.components import own_codes
 from streamfit.families.components.protocol import Components
 from streamfit.families.components.starts import blunt_spread, joint_spread, scales_of
-from streamfit.families.components.steps import log_densities, matching, rising
+from streamfit.families.components.steps import IMPOSSIBLE, log_densities, matching, rising
 from streamfit.families.hmm.baum_welch import OVERALL, BaumWelch, Fit
 from streamfit.families.hmm.search import Effort, Search
 from streamfit.families.hmm.steps import (
@@ -26,6 +27,7 @@ from streamfit.families.hmm.steps import (
     SEGMENT,
     STARTS,
     STEP_WEIGHT,
+    has_uneven_weights,
     probes,
     rarity,
     thinned,
@@ -36,6 +38,7 @@ FIRST_BLOCK, BLOCK = 16, 8192  # steps; blocks grow from one to the other
 LOOKAHEAD = 2048  # steps that a frozen fit sees past those it counts, so that edges do not matter
 _CHECK_GROWTH = 4  # of the stream, from one batch fit to the next
 _ALARM = 0.5  # nats a record: a block that fits this much worse than usual brings a check forward
+_SAMPLING_ERROR = 0.06  # nats a record, by which a sample may miss the log-likelihood
 _QUICK = Effort(starts=2, trial_rounds=3, final_rounds=6, tolerance=1e-4)
 _THOROUGH = Effort(starts=6, trial_rounds=6, final_rounds=60, tolerance=1e-5, moves=4)
 _READING = _THOROUGH._replace(is_wary=True)
@@ -142,6 +145,8 @@ class Learner:
             return None
         prior = self.components.log_prior(self.fit.params)
         self._count(len(self.pending))
+        if own_codes.has_met_new_labels(self.fit.params, self.fit.stats):
+            return -math.inf
         return float(self.fit.log_likelihood + prior)
 
     def scale(self, factor: float) -> None:
@@ -198,13 +203,20 @@ class Learner:
         rival = judge.take_over(standing, em, steps, 1, 0.0) if standing else None
         search = Search(judge, self.spread, self.k, self._label_count(), self._rng(0))
         best = search.best(steps, rival, effort)
+        error = 0.0  # of a log-likelihood on the steps
         if running and standing and rival and not self.is_whole:
+            # The sum over the blocks is the better estimate, unless the parameters have moved far.
+            if abs(standing.level - running.level) < _SAMPLING_ERROR:
+                error = standing.log_likelihood - running.log_likelihood
             # A fit to a sample gains about half a nat for each parameter by chance alone.
             parameters = self.k * (self.k - 1 + self.components.free_parameters(best.params))
             if best.level - rival.level < parameters / worth(steps):
-                running.log_likelihood, running.belief = standing.log_likelihood, standing.belief
+                running.log_likelihood = standing.log_likelihood - error
+                running.belief = standing.belief
                 return
         best = em.take_over(best, judge, steps, effort.final_rounds, effort.tolerance)
+        best.log_likelihood -= error
+        best.counts[: self.k] += min(em.pseudocount, 1 / self.k)  # a missed move stays possible
         if running is None:
             best = best.reordered(rising(self.components, best.params, steps))
         elif self.mode is Mode.SEARCHING:
@@ -218,12 +230,17 @@ class Learner:
         """Add the statistics of the first pending steps, under frozen parameters."""
         if not (count and self.fit):
             return
+        is_uneven = has_uneven_weights(self.pending[: count + 1])
         counted, self.pending = self.pending[:count], self.pending[count:]
         em, ahead = self._em(), self.pending.copy()
         ahead[:, STEP_WEIGHT] = 0
         latest = em.run(self.fit, np.concatenate([counted, ahead]))
         if len(ahead):
             latest.belief = em.run(self.fit, counted).belief
+        if is_uneven:  # the weighted statistics are then no likelihood's E-step
+            latest.log_likelihood = math.nan
+        elif latest.log_likelihood < IMPOSSIBLE / 2 * counted[:, STEP_WEIGHT].min():
+            latest.log_likelihood = -math.inf
         em.absorb(self.fit, latest)
         self.seen, self.is_whole = self.seen + count, False
 
@@ -272,7 +289,7 @@ class Learner:
         self.is_whole &= len(steps) <= self.memory
         if not self.is_whole and self.fit and len(steps) > self.memory // 2:
             logs = log_densities(self.components, self.fit.params, probes(steps, self.spread))
-            boost = rarity(logs, self.fit.chain[OVERALL])
+            boost = rarity(logs, self.fit.chain[OVERALL], self.fit.chain[: self.k])
             steps = thinned(steps, self.memory // 2, self._rng(1), boost)
         self.sample = steps
 

@@ -12,12 +12,12 @@ from streamfit.compiled.jit import helper
 from streamfit.compiled.memory import scratch, segment
 from streamfit.compiled.quads import QUAD, quad, store, sum_of
 from streamfit.compiled.vector import exp_of_negative
+from streamfit.families.components.steps import IMPOSSIBLE
 from streamfit.families.hmm.steps import CONTINUES, EXTRA, STARTS
 
 LEAST_CHANCE = 1e-12  # of a move, which keeps every step possible, and lets EM revive the move
 _RESCALE_BELOW = 1e-30
 _NEGLIGIBLE = 1e-11  # a share that is not worth accumulating
-_IMPOSSIBLE = -1e30  # as a log-density, so that fits can still be compared
 _CHUNK = 256
 
 
@@ -69,11 +69,11 @@ def _exponentiate(logs: Floats, steps: Floats, densities: Floats) -> float:
     largest, total = scratch(_CHUNK), 0.0
     for start in range(0, n, _CHUNK):
         count = min(_CHUNK, n - start)
-        largest.fill(_IMPOSSIBLE)
+        largest.fill(IMPOSSIBLE)
         for j in range(k):
             line = segment(logs, j * n + start, count)
             for t in range(count):
-                log = line[t] if line[t] > _IMPOSSIBLE else _IMPOSSIBLE
+                log = line[t] if line[t] > IMPOSSIBLE else IMPOSSIBLE
                 line[t], largest[t] = log, log if log > largest[t] else largest[t]
         for j in range(k):
             line = segment(logs, j * n + start, count)

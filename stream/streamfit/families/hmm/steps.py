@@ -9,11 +9,13 @@ import numpy as np
 
 from streamfit.arrays import Floats, Ints
 from streamfit.compiled.jit import kernel
+from streamfit.families.components.steps import IMPOSSIBLE
 
 STEP_WEIGHT, LINK, EXTRA = -2, -1, 2
 CONTINUES, STARTS, RESUMES = 0, 1, 2  # a step RESUMES a sequence whose earlier steps are not here
 SEGMENT = 64  # steps, which a sample keeps or drops together
-_PROBES, _MOST_BOOST = 4, 1000.0
+_PLACES = np.array([0, 0, SEGMENT // 2, SEGMENT - 1])  # of the probes in a segment
+_MOST_BOOST = 1000.0
 
 
 def thinned(
@@ -41,10 +43,10 @@ def thinned(
 
 
 def probes(steps: Floats, spread: Floats) -> Floats:
-    """A few steps from each segment, of which the first is the one that stands out most."""
-    chosen = np.arange(0, len(steps), SEGMENT // _PROBES)
+    """From each segment, the step that stands out most; and its first, middle and last."""
+    chosen = np.minimum(np.arange(0, len(steps), SEGMENT)[:, None] + _PLACES, len(steps) - 1)
     _find_oddest(steps, 1 / np.where(spread > 0, spread, 1.0), chosen)
-    return steps[chosen]
+    return np.asarray(steps[chosen.ravel()])
 
 
 @kernel(checked=False)
@@ -63,23 +65,38 @@ def _find_oddest(steps: Floats, scales: Floats, chosen: Ints) -> None:
             mean = total / max(count, 1)
             for gap, t in ((mean - low, lowest), (high - mean, highest)):
                 if gap * scales[i] > furthest:
-                    furthest, chosen[start // SEGMENT * _PROBES] = gap * scales[i], t
+                    furthest, chosen[start // SEGMENT, 0] = gap * scales[i], t
 
 
-def rarity(log_densities: Floats, weights: Floats) -> Floats:
+def rarity(log_densities: Floats, weights: Floats, transitions: Floats) -> Floats:
     """A boost for each segment, from its `probes` [k, .] under states that have these weights.
 
-    It is large where the states are rare or fit badly. A sample without such segments would lose a
-    short regime, or never find it.
+    It is large where the states are rare, where the move from one end to the other is, and where
+    they fit badly. A sample without such segments would lose a short regime or the only way into a
+    long one, or never find it. Each kind of rarity is an even chance over the fitted one.
     """
-    logs = np.maximum(log_densities, -1e30)
+    logs = np.maximum(log_densities, IMPOSSIBLE).reshape(len(weights), -1, len(_PLACES))
     densities = np.exp(logs - (most := logs.max(axis=0)))
-    usual = np.maximum(weights @ densities, 1e-12)
+    usual = np.maximum(np.tensordot(weights, densities, 1), 1e-12)
     surprises = -most - np.log(usual)
-    median = np.partition(surprises, len(usual) // 2)[len(usual) // 2]
-    boosts = densities.sum(axis=0) / (len(logs) * usual) + np.maximum(surprises - median - 3, 0)
-    totals = np.add.reduceat(np.minimum(boosts, _MOST_BOOST), np.arange(0, len(boosts), _PROBES))
-    return 1 + totals / _PROBES
+    surprises -= np.partition(surprises, surprises.size // 2, axis=None)[surprises.size // 2]
+    by_step = np.minimum(densities.mean(axis=0) / usual + (surprises - 3).clip(0), _MOST_BOOST)
+
+    first, last = densities[:, :, 1], densities[:, :, -1]
+    moves = weights[:, None] * np.linalg.matrix_power(transitions, SEGMENT - 1)
+    by_move = (
+        first.mean(axis=0) * last.mean(axis=0) / ((first * (moves @ last)).sum(axis=0) + 1e-12)
+    )
+
+    by_run = np.minimum((surprises.sum(axis=1) - 10).clip(0), _MOST_BOOST) ** 2
+    by_run /= max(by_run.mean(), 1)
+    return np.asarray(1 + by_step.mean(axis=1) + np.minimum(by_move, _MOST_BOOST) + by_run)
+
+
+def has_uneven_weights(steps: Floats) -> bool:
+    """Whether the weight changes within a sequence."""
+    weights = steps[:, STEP_WEIGHT]
+    return bool(((weights[1:] != weights[:-1]) & (steps[1:, LINK] == CONTINUES)).any())
 
 
 def worth(steps: Floats) -> float:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from streamfit.arrays import Floats
 from streamfit.compiled.jit import helper, view
 from streamfit.compiled.memory import scratch, segment
+from streamfit.families.components.own_codes import has_met_new_labels
 from streamfit.families.components.protocol import UNUSED, Components, log_sum, row_of
 from streamfit.families.family import DIGEST, WEIGHT, Family, Names, copy
 from streamfit.families.mixture import contents as at
@@ -200,8 +201,7 @@ class MixtureFamily(Family):
             return None
         contents = self.opened(row)
         self.learner.absorb(contents)
-        unknown = np.isnan(contents.params)  # labels that the frozen parameters never had
-        if len(contents.recent) and unknown.any() and contents.recent[unknown].any():
+        if has_met_new_labels(contents.params, contents.recent):
             return -math.inf
         prior = self.components.log_prior(contents.params)
         return float(contents.header[at.LOG_LIKELIHOOD] + prior)

@@ -10,7 +10,7 @@ from streamfit.arrays import Floats
 from streamfit.families.components.gaussian import GaussianComponents
 from streamfit.families.components.normal import LOG_DET
 from streamfit.families.components.protocol import maximise
-from streamfit.families.components.steps import log_densities
+from streamfit.families.components.steps import IMPOSSIBLE, log_densities
 from streamfit.families.family import WEIGHT
 from streamfit.families.mixture.em import log_weights_of
 from streamfit.families.multivariate import ORIGIN
@@ -37,7 +37,7 @@ def moves(components: GaussianComponents, params: Floats, points: Floats, spread
 def _losses(components: GaussianComponents, params: Floats, points: Floats) -> Floats:
     """The mean log-likelihood lost without each component, if the others take up its weight."""
     log_weights, weights = log_weights_of(params), points[:, -1] / points[:, -1].sum()
-    joint = np.maximum(log_densities(components, params, points) + log_weights[:, None], -1e30)
+    joint = np.maximum(log_densities(components, params, points) + log_weights[:, None], IMPOSSIBLE)
     shares = np.exp(joint - joint.max(axis=0))
     left = np.maximum(1 - shares / shares.sum(axis=0), 1e-6)
     return np.asarray(np.log(np.maximum(1 - np.exp(log_weights), 1e-6)) - np.log(left) @ weights)
