@@ -16,6 +16,7 @@ import numpy as np
 
 import streamfit as sf
 from benchmarks.mixture_quality import sensor
+from streamfit.errors import UsageError
 
 SHARDS = 8
 STRETCH = 200  # records of a real series; every fifth stretch is held out
@@ -207,10 +208,13 @@ def as_rounded(params, records):
 
 
 def scores(params, records, ids, is_rounded):
-    """The log-likelihood of each sequence."""
+    """The log-likelihood of each sequence; NaN if a covariance has collapsed altogether."""
     params, records = as_rounded(params, records) if is_rounded else (params, records)
     parts = np.split(records, np.flatnonzero(np.diff(ids)) + 1)
-    return np.array([level(params, part, None) * len(part) for part in parts])
+    try:
+        return np.array([level(params, part, None) * len(part) for part in parts])
+    except UsageError:
+        return np.full(len(parts), np.nan)
 
 
 def fitted(task, shards):
