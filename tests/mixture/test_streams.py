@@ -76,6 +76,14 @@ def test_spikes_in_single_fields_do_not_blur_the_clusters(missing):
     assert fitted(records, 3).logpdf(held_out).mean() > clean - 0.03  # 1.2% are spikes
 
 
+def test_very_heavy_tails_keep_their_variance_and_get_a_halo():
+    records = np.random.default_rng(0).lognormal(0, 3, (400_000, 2))
+    model = fitted(records)
+    squares = model.weights @ (model.covs.diagonal(axis1=1, axis2=2) + model.means**2)
+    assert squares == pytest.approx(np.mean(records**2, axis=0), rel=0.02)
+    assert model.logpdf(records).mean() > -8.5  # scikit-learn's best of 5 has -9.23
+
+
 def test_spare_components_cost_next_to_nothing():
     rng = np.random.default_rng(0)
     records, held_out = np.split(
@@ -92,7 +100,7 @@ def test_bic_finds_the_components_of_a_long_stream(family, d):
     rng = np.random.default_rng(0)
     centres = rng.choice([3, 12, 30], (200_000, 1)) * np.ones(d)
     records = rng.poisson(centres) if family == "poisson" else rng.normal(centres, 2)
-    assert np.argmin([fitted(records, k, family).bic for k in range(1, 8)]) + 1 == 3
+    assert np.argmin([fitted(records, k, family).bic for k in range(1, 11)]) + 1 == 3
 
 
 def test_a_stream_that_starts_at_zero_may_have_any_units():
@@ -117,6 +125,13 @@ def test_decay_follows_the_stream():
         model.update_many(rng.normal(rng.choice(centres, 12_000)))
     assert np.sort(model.means.ravel()) == pytest.approx([30, 50], abs=0.2)
     assert model.surprise(0.0) > 20 > model.surprise(30.0)
+
+
+@pytest.mark.parametrize("covariance", ["full", "diagonal"])
+def test_decay_outlasts_the_least_float(covariance):
+    model = sf.Decayed(sf.Mixture(2, covariance=covariance), half_life=30)
+    model.update_many(np.random.default_rng(0).normal(size=(40_000, 2)))
+    assert model.weights @ model.means == pytest.approx([0, 0], abs=0.5)
 
 
 def live_scores(model, records):

@@ -38,7 +38,6 @@ FIRST_BLOCK, BLOCK = 16, 8192  # steps; blocks grow from one to the other
 LOOKAHEAD = 2048  # steps that a frozen fit sees past those it counts, so that edges do not matter
 _CHECK_GROWTH = 4  # of the stream, from one batch fit to the next
 _ALARM = 0.5  # nats a record: a block that fits this much worse than usual brings a check forward
-_SAMPLING_ERROR = 0.06  # nats a record, by which a sample may miss the log-likelihood
 _QUICK = Effort(starts=2, trial_rounds=3, final_rounds=6, tolerance=1e-4)
 _THOROUGH = Effort(starts=6, trial_rounds=6, final_rounds=60, tolerance=1e-5, moves=4)
 _READING = _THOROUGH._replace(is_wary=True)
@@ -205,8 +204,10 @@ class Learner:
         best = search.best(steps, rival, effort)
         error = 0.0  # of a log-likelihood on the steps
         if running and standing and rival and not self.is_whole:
-            # The sum over the blocks is the better estimate, unless the parameters have moved far.
-            if abs(standing.level - running.level) < _SAMPLING_ERROR:
+            # The sum over the blocks is the better estimate, unless the parameters have moved by
+            # more than the sample's noise explains.
+            logs = log_densities(self.components, running.params, steps[::SEGMENT]).max(axis=0)
+            if abs(standing.level - running.level) < 0.02 + 0.1 * logs.clip(-1e6).std():
                 error = standing.log_likelihood - running.log_likelihood
             # A fit to a sample gains about half a nat for each parameter by chance alone.
             parameters = self.k * (self.k - 1 + self.components.free_parameters(best.params))

@@ -218,14 +218,12 @@ class MixtureFamily(Family):
         unused = np.flatnonzero(weights < UNUSED).tolist()
         free = self.k * (1 + self.components.free_parameters(contents.params)) - 1
         log_likelihood = contents.header[at.LOG_LIKELIHOOD] if n else math.nan
-        # Gains that a summary cannot tell from its own error must not pay for a component.
-        worth = min(contents.header[at.WORTH] or n, n)
         return {
             "weights": weights,
             **self.named(contents, names),
             "unused": unused,
             "log_likelihood": log_likelihood,
-            "bic": free * np.log(worth) * (n / worth) - 2 * log_likelihood,
+            "bic": free * (np.log(n) + contents.header[at.DOUBT]) - 2 * log_likelihood,
         }
 
     def param_types(self) -> dict[str, pa.DataType]:

@@ -22,9 +22,10 @@ from streamfit.families.mixture.search import Search
 from streamfit.families.mixture.tracker import Tracker, has_moved
 
 _QUICK_STARTS = 2
-_WORTH_A_FIELD = 4096  # records
-_LARGE_SAMPLE = 8192
-_RECORDS_A_CHANCE, _LARGEST_SAMPLE = 32, 65_536  # for components of many labels
+_FADED = 1e-15  # of the weight
+_LARGEST_BLOCK = 8192
+_SAMPLE, _LINE_SAMPLE = 8192, 2048  # records, of several fields and of one
+_RECORDS_A_LABEL, _LARGEST_SAMPLE = 384, 65_536  # for each field of labels
 _GROWTH, _GROWTH_AFTER_CHANGE = 4, 1 + 1 / 16  # of the weight, until the next quick fit
 
 
@@ -39,7 +40,7 @@ def block_size(components: Components, k: int) -> int:
     if not isinstance(components, GaussianComponents):
         return min(max(1024 * (components.d - 1), 448), 4096)  # for any k; see `_sample_size`
     parameters = parameter_count(components, k)
-    least, most = 448 if components.d == 1 else 1024, 4096 if parameters < 1000 else 8192
+    least, most = 448 if components.d == 1 else 1024, 4096 if parameters < 1000 else _LARGEST_BLOCK
     return min(max(49 * parameters, least), most)
 
 
@@ -75,7 +76,7 @@ class Learner:
         return Search(self.components, cells, self.k, self.parameters, self.seed)
 
     def rescale(self, contents: Contents) -> None:
-        """Make UNIT 1, and drop what has then no weight left."""
+        """Make UNIT 1, and drop what has faded, whose scatter would in the end be only rounding."""
         header, unit = contents.header, float(contents.header[at.UNIT])
         if unit == 1:
             return
@@ -84,6 +85,8 @@ class Learner:
             scaled(self.components, stats, unit)
             for stats in (contents.tracker, contents.recent, contents.cells)
         )
+        for stats in (contents.tracker, contents.recent, contents.cells):
+            stats[stats[:, WEIGHT] < _FADED * header[WEIGHT]] = 0
         factors = np.append(np.ones(self.components.d), unit)
         sample, block = contents.sample * factors, contents.block * factors
         contents.sample, contents.block = sample[sample[:, -1] > 0], block[block[:, -1] > 0]
@@ -133,7 +136,7 @@ class Learner:
         header[at.FITTED_COUNT], header[at.DUE_WEIGHT] = header[at.COUNT], _GROWTH * header[WEIGHT]
 
     def settle(self, contents: Contents) -> None:
-        contents.header[at.WORTH] = self._worth(contents)
+        contents.header[at.DOUBT] = self._doubt(contents)
         if contents.header[at.MODE] != at.FROZEN:
             self.search.fit(contents, self.starts, thorough=True)
             return
@@ -143,12 +146,20 @@ class Learner:
             maximise(self.components.packed, contents.recent, contents.spread, contents.params)
             contents.log_weights = log_weights_of(contents.params)
 
-    def _worth(self, contents: Contents) -> int:
-        """The records whose noise is about as great as the error of the summary, by experiment."""
-        if self.tracker:
-            return _WORTH_A_FIELD * self.components.d if contents.header[at.BLOCKS] else 0
-        size = self._sample_size(contents)
-        return size if len(pooled(contents.sample)) >= size else 0
+    def _doubt(self, contents: Contents) -> float:
+        """Twice the log-likelihood that a parameter may gain from the summary's errors alone.
+
+        The rates were found by experiment. They must not depend on k, which `bic` is to choose.
+        """
+        header, d = contents.header, self.components.d
+        if header[at.MODE] == at.FROZEN:
+            return 0.0
+        if not self.tracker:
+            size = self._sample_size(contents)
+            return float(3.5 * header[WEIGHT] / size * (len(pooled(contents.sample)) >= size))
+        if header[at.COUNT] <= block_size(self.components, 1):
+            return 0.0
+        return float(max(header[WEIGHT] - _LARGEST_BLOCK, 0) / (1000 * math.sqrt(d)))
 
     def _has_changed(self, contents: Contents) -> bool:
         """Whether the block fits the last quick fit much better or worse than the one before."""
@@ -174,24 +185,22 @@ class Learner:
     def _sample_size(self, contents: Contents) -> int:
         """A sample of n records costs a fit about (parameters / 2n) nats a record.
 
-        Where it is the whole summary, models of up to 8 components have the very same one, so that
-        `bic` compares their fits and not their luck.
+        Where it is the whole summary, it is the very same for any k, so that `bic` compares fits
+        and not their luck.
         """
         if self.tracker:
-            return min(128 * self.parameters, _LARGE_SAMPLE)
-        d, k = self.components.d, 8 * math.ceil(self.k / 8)
-        chances = k * d * len(own_codes.shared_codes(contents.labels))
-        usual = min(k * max(256 * (d - 1), 64), _LARGE_SAMPLE)
-        return max(usual, min(_RECORDS_A_CHANCE * chances, _LARGEST_SAMPLE))
+            return min(128 * self.parameters, _SAMPLE)
+        d, labels = self.components.d, len(own_codes.shared_codes(contents.labels))
+        usual = _SAMPLE if d > 1 else _LINE_SAMPLE
+        return max(usual, min(_RECORDS_A_LABEL * d * labels, _LARGEST_SAMPLE))
 
     def _sample_block(self, contents: Contents) -> None:
         if not len(contents.block):
             return
         sample = np.concatenate([contents.sample, contents.block])
         size = self._sample_size(contents)
-        # Sorting for every block is too slow for a large sample, or for a few strays.
-        slack = 2 if size > _LARGE_SAMPLE else 1.25 if self.tracker else 0
-        if len(sample) > slack * size:
+        is_slow_to_sort = len(contents.sample) > 2 * len(contents.block)
+        if not is_slow_to_sort or len(sample) > 1.5 * size:
             whole, are_labels = pooled(sample), self.components.is_nominal()
             sample = thinned(whole, size, generator(self.seed, contents), are_labels)
             if are_labels and len(sample) < len(whole):

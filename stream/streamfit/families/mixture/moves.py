@@ -1,7 +1,7 @@
 """Ways out of a local optimum, where two components share a cluster and one covers two.
 
 EM cannot carry a component across the records in between, and with many components few random
-starts avoid all such faults. A move drops a component that is little missed and halves another.
+starts avoid all such faults. A move drops a component that is little missed and splits another.
 """
 
 import numpy as np
@@ -15,7 +15,9 @@ from streamfit.families.family import WEIGHT
 from streamfit.families.mixture.em import log_weights_of
 from streamfit.families.multivariate import ORIGIN
 
-_DROPPED, _HALVED = 2, 4  # components tried in each part
+_DROPPED = 2  # components tried
+_SPLIT = (4, 2)  # and those tried as two halves, and as a core and a halo
+_CORE = 0.25  # of the covariance
 _HALF_MEAN = 0.8  # of half a standard Gaussian: √(2/π)
 
 
@@ -24,13 +26,15 @@ def moves(components: GaussianComponents, params: Floats, points: Floats, spread
 
     A component that covers two clusters is wide if they lie apart, and heavy if they overlap.
     """
-    halves, starts = _halves(components, params, spread), []
+    splits, starts = _splits(components, params, spread), []
     rankings = np.argsort(-params[:, [LOG_DET, WEIGHT]], axis=0, kind="stable")
     suspects = [j for j in dict.fromkeys(rankings.flat) if params[j, WEIGHT] > 0]
     for dropped in np.argsort(_losses(components, params, points), kind="stable")[:_DROPPED]:
-        for halved in [j for j in suspects if j != dropped][:_HALVED]:
-            starts.append(params.copy())
-            starts[-1][[halved, dropped]] = halves[:, halved]
+        others = [j for j in suspects if j != dropped]
+        for pairs, tried in zip(splits, _SPLIT, strict=True):
+            for split in others[:tried]:
+                starts.append(params.copy())
+                starts[-1][[split, dropped]] = pairs[:, split]
     return np.array(starts)
 
 
@@ -43,20 +47,25 @@ def _losses(components: GaussianComponents, params: Floats, points: Floats) -> F
     return np.asarray(np.log(np.maximum(1 - np.exp(log_weights), 1e-6)) - np.log(left) @ weights)
 
 
-def _halves(components: GaussianComponents, params: Floats, spread: Floats) -> Floats:
-    """Each component cut across its longest axis, in units of a typical one: [2, k, width]."""
+def _splits(components: GaussianComponents, params: Floats, spread: Floats) -> Floats:
+    """Each component as a pair with its moments, in two ways: [2, 2, k, width].
+
+    It is cut across its longest axis, in units of a typical component; or, as suits heavy tails,
+    made a core and a halo.
+    """
     d, (means, covs) = components.d, components.means_and_covs(params)
     variances = covs.diagonal(axis1=1, axis2=2)
     typical = np.exp(log_weights_of(params)) @ variances
     units = np.sqrt(np.maximum(typical, 1e-12 * variances))  # an unused component may be vast
     lengths, axes = np.linalg.eigh(covs / units[:, :, None] / units[:, None, :])
     steps = _HALF_MEAN * np.sqrt(lengths[:, -1:]) * axes[:, :, -1] * units
-    stats, halves = (np.zeros((2, len(params), width)) for width in components.widths())
-    stats[:, :, WEIGHT] = 1
-    stats[:, :, ORIGIN : ORIGIN + d] = means + steps, means - steps
     narrowed = covs - steps[:, :, None] * steps[:, None, :]
-    stats[:, :, ORIGIN + 2 * d :] = narrowed[:, *np.tril_indices(d)]
-    for side in range(2):
-        maximise(components.packed, stats[side], spread, halves[side])
-    halves[:, :, WEIGHT] = params[:, WEIGHT] / 2
-    return halves
+    stats, parts = (np.zeros((4, len(params), width)) for width in components.widths())
+    stats[:, :, WEIGHT] = 1
+    stats[:, :, ORIGIN : ORIGIN + d] = means + steps, means - steps, means, means
+    shapes = np.array([narrowed, narrowed, _CORE * covs, (2 - _CORE) * covs])
+    stats[:, :, ORIGIN + 2 * d :] = shapes[:, :, *np.tril_indices(d)]
+    for part in range(4):
+        maximise(components.packed, stats[part], spread, parts[part])
+    parts[:, :, WEIGHT] = params[:, WEIGHT] / 2
+    return parts.reshape(2, 2, len(params), -1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamfit.arrays import Floats
 
-_FAR = 1000.0  # typical distances, beyond which all outliers are alike
+_FAR = 1e100  # typical distances, whose square is still a float
 
 
 def pooled(points: Floats) -> Floats:
@@ -58,9 +58,10 @@ def _places(fields: Floats) -> Floats:
     some = np.sort(fields[:: 1 + len(fields) // 256], axis=0)
     counts, each = np.count_nonzero(~np.isnan(some), axis=0), np.arange(fields.shape[1])
     low, median, high = (some[(counts * share).astype(int), each] for share in (0.1, 0.5, 0.9))
-    with np.errstate(all="ignore"):
-        places = (fields - median) / np.where(high > low, (high - low) / 2, 1e-300)
-    return np.asarray(np.nan_to_num(places).clip(-_FAR, _FAR))
+    gaps = np.nan_to_num(fields - median)
+    units = np.where(high > low, (high - low) / 2, np.abs(gaps).mean(axis=0))  # if mostly tied
+    with np.errstate(over="ignore"):
+        return np.asarray((gaps / np.maximum(units, 1e-300)).clip(-_FAR, _FAR))
 
 
 def with_every_label(sample: Floats, whole: Floats) -> Floats:
