@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from streamfit.snapshots.api import save as save
     from streamfit.snapshots.history import history as history
 
-__version__ = "0.2.1"
+__version__ = "0.3.0"
 
 # Each name is imported on first use, so that `--help` and `show` never load numba.
 _MODULE_OF = {
