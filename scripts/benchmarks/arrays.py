@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.testing import assert_allclose
 
 import streamfit as sf
-from benchmarks.harness import Row, timed
+from benchmarks.harness import Row, timed_in_turns
 
 RNG = np.random.default_rng(0)
 
@@ -22,8 +22,8 @@ def learned(model, *arrays):
 def measure_moments():
     values = RNG.normal(20, 3, 4_000_000)
     series = pl.Series(values)
-    ours, params = timed(lambda: learned(sf.Gaussian(), values).params(), len(values), 15)
-    theirs, moments = timed(lambda: (series.mean(), series.var()), len(values), 15)
+    works = lambda: learned(sf.Gaussian(), values).params(), lambda: (series.mean(), series.var())
+    (ours, params), (theirs, moments) = timed_in_turns(works, len(values), 15)
     assert_allclose((params["mean"], params["sample_var"]), moments)
     yield Row("arrays: mean and variance", ours, "polars", theirs, 2)
 
@@ -31,18 +31,19 @@ def measure_moments():
 def measure_keyed():
     keys, values = RNG.integers(0, 10_000, 4_000_000), RNG.normal(20, 3, 4_000_000)
     frame, x = pl.DataFrame({"key": keys, "x": values}), pl.col("x")
-    ours, table = timed(
-        lambda: learned(sf.Keyed(sf.Gaussian()), keys, values).table(), len(keys), 5
+    works = (
+        lambda: learned(sf.Keyed(sf.Gaussian()), keys, values).table(),
+        lambda: frame.group_by("key").agg(x.mean(), var=x.var()),
     )
-    theirs, groups = timed(lambda: frame.group_by("key").agg(x.mean(), var=x.var()), len(keys), 5)
+    (ours, table), (theirs, groups) = timed_in_turns(works, len(keys))
     assert_allclose(np.sort(table["sample_var"]), groups["var"].sort())
     yield Row("arrays: the same by 10,000 integer keys", ours, "polars `group_by`", theirs, 4)
 
 
 def measure_covariance():
     values = RNG.normal(size=(1_000_000, 8))
-    ours, cov = timed(lambda: learned(sf.MultivariateGaussian(), values).sample_cov, len(values), 5)
-    theirs, peer = timed(lambda: np.cov(values, rowvar=False), len(values), 5)
+    works = lambda: learned(sf.MultivariateGaussian(), values).sample_cov, lambda: np.cov(values.T)
+    (ours, cov), (theirs, peer) = timed_in_turns(works, len(values))
     assert_allclose(cov, peer, atol=1e-12)
     yield Row("arrays: covariance, d=8", ours, "`numpy.cov`", theirs, 2)
 

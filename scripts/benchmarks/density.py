@@ -5,7 +5,7 @@ from KDEpy import FFTKDE
 from scipy.stats import gaussian_kde
 
 import streamfit as sf
-from benchmarks.harness import Row, timed
+from benchmarks.harness import Row, timed, timed_in_turns
 
 
 def measure_kde_fit_and_evaluate():
@@ -24,8 +24,8 @@ def _fit_and_evaluate(work, values):
         kde.update_many(values)
         return kde.pdf(grid)
 
-    ours, _ = timed(fit, len(values))
-    theirs, expected = timed(lambda: FFTKDE(bw="silverman").fit(values).evaluate(grid), len(values))
+    works = fit, lambda: FFTKDE(bw="silverman").fit(values).evaluate(grid)
+    (ours, _), (theirs, expected) = timed_in_turns(works, len(values))
     same_bandwidth = float(FFTKDE(bw="silverman").fit(values).bw)
     assert np.abs(fit(same_bandwidth) - expected).max() < 0.005 * expected.max()
     return Row(work, ours, "KDEpy `FFTKDE`", theirs, target=5)

@@ -12,7 +12,7 @@ import polars as pl
 import pyarrow.parquet as pq
 
 import streamfit as sf
-from benchmarks.harness import Row, timed
+from benchmarks.harness import Row, timed, timed_in_turns
 
 KEYS = 10_000
 FIELDS = ["sensor", "value"]
@@ -80,8 +80,8 @@ def check(fit, rows):
 
 def measure_csv(records=10_000_000):
     with saved_feed("csv", records) as path:
-        ours, fit = timed(lambda: our_fit(path), records)
-        theirs, frame = timed(lambda: polars_fit(pl.scan_csv(path)), records)
+        works = lambda: our_fit(path), lambda: polars_fit(pl.scan_csv(path))
+        (ours, fit), (theirs, frame) = timed_in_turns(works, records)
         check(fit, frame.rows())
         yield Row("CSV, whole run", ours, "polars", theirs, 1)
         theirs, rows = timed(lambda: duckdb_fit(path), records, repeats=1, warm=False)
@@ -97,8 +97,8 @@ def measure_csv(records=10_000_000):
 
 def measure_parquet(records=10_000_000):
     with saved_feed("parquet", records) as path:
-        ours, fit = timed(lambda: our_fit(path), records)
-        theirs, frame = timed(lambda: polars_fit(pl.scan_parquet(path)), records)
+        works = lambda: our_fit(path), lambda: polars_fit(pl.scan_parquet(path))
+        (ours, fit), (theirs, frame) = timed_in_turns(works, records)
         check(fit, frame.rows())
         yield Row("Parquet, whole run", ours, "polars", theirs, 1.5)
         theirs, _ = timed(lambda: arrow_decoding(path), records)
@@ -108,8 +108,8 @@ def measure_parquet(records=10_000_000):
 def measure_json_lines(records=3_000_000):
     schema = {"sensor": pl.String, "value": pl.Float64}
     with saved_feed("ndjson", records) as path:
-        ours, fit = timed(lambda: our_fit(path), records)
-        theirs, frame = timed(lambda: pl.read_ndjson(path, schema=schema), records)
+        works = lambda: our_fit(path), lambda: pl.read_ndjson(path, schema=schema)
+        (ours, fit), (theirs, frame) = timed_in_turns(works, records)
         check(fit, polars_fit(frame.lazy()).rows())
         yield Row("JSON Lines, whole run", ours, "polars, parsing alone", theirs, 0.8)
         theirs, rows = timed(lambda: duckdb_fit(path), records, repeats=1)

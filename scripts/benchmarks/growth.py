@@ -9,7 +9,7 @@ from functools import partial
 import streamfit as sf
 from benchmarks.files import saved_feed
 from benchmarks.grid import Discarded
-from benchmarks.harness import Row, timed
+from benchmarks.harness import Row, timed_in_turns
 from streamfit.run.shard import Shard
 
 # A child's peak memory starts from its parent's, so a small process stands between.
@@ -73,13 +73,8 @@ def checkpoint_share(path):
 def measure_extras():
     """Decay and scoring may each double a run's time, the writing of scores aside."""
     with saved_feed("csv", 5_000_000) as path:
-
-        def cost(**options):
-            work = partial(sf.fit, path, "gaussian(value)", by="sensor", time="time", **options)
-            return timed(work, 5_000_000)[0]
-
-        plain = cost()
-        yield Row("CSV run with decay", cost(half_life="1h"), "without", plain, 0.5)
-        yield Row(
-            "CSV run with scores", cost(scores=Discarded(), threshold=1e-9), "without", plain, 0.5
-        )
+        run = partial(sf.fit, path, "gaussian(value)", by="sensor", time="time")
+        works = run, partial(run, half_life="1h"), partial(run, scores=Discarded(), threshold=1e-9)
+        plain, decayed, scored = (cost for cost, _ in timed_in_turns(works, 5_000_000))
+    yield Row("CSV run with decay", decayed, "without", plain, 0.5)
+    yield Row("CSV run with scores", scored, "without", plain, 0.5)

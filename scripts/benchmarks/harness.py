@@ -32,15 +32,21 @@ class Row:
 
 def timed(work, records, repeats=3, clock=time.process_time, warm=True):
     """The least nanoseconds a record over some calls of `work`, and what it returned."""
-    if warm:
+    return timed_in_turns([work], records, repeats, clock, warm)[0]
+
+
+def timed_in_turns(works, records, repeats=7, clock=time.process_time, warm=True):
+    """`timed` for each work. They take turns, so that a slow spell of the machine slows all."""
+    for work in works if warm else ():
         work()
-    best = float("inf")
+    costs, results = [float("inf")] * len(works), [None] * len(works)
     for _ in range(repeats):
-        gc.collect()
-        start = clock()
-        result = work()
-        best = min(best, clock() - start)
-    return best * 1e9 / records, result
+        for i, work in enumerate(works):
+            gc.collect()
+            start = clock()
+            result = work()
+            costs[i], results[i] = min(costs[i], (clock() - start) * 1e9 / records), result
+    return list(zip(costs, results, strict=True))
 
 
 def main(arguments):

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 import streamfit as sf
-from benchmarks.harness import Row, timed
+from benchmarks.harness import Row, timed, timed_in_turns
 from benchmarks.hmm_quality import Task, best_of_three, level, peer_model
 
 RECORDS = 1_000_000
@@ -45,8 +45,8 @@ def measure_hmm_decode():
     peer.startprob_, peer.transmat_ = truth.initial, truth.transitions
     peer.means_, peer.covars_ = truth.means, truth.covs
     values = truth.sample(RECORDS, 0)[:, None]
-    ours, path = timed(lambda: truth.decode(values), RECORDS)
-    theirs, their_path = timed(lambda: peer.predict(values), RECORDS)
+    works = lambda: truth.decode(values), lambda: peer.predict(values)
+    (ours, path), (theirs, their_path) = timed_in_turns(works, RECORDS)
     assert np.array_equal(path, their_path)
     yield Row("HMM decoding, k=4", ours, "hmmlearn", theirs)
 
@@ -64,6 +64,6 @@ def measure_markov():
         pairs = pl.DataFrame({"from": labels.shift(), "to": labels})
         return pairs.drop_nulls().group_by("from", "to").len()
 
-    (ours, counts), (theirs, pairs) = timed(fit, RECORDS), timed(count, RECORDS)
+    (ours, counts), (theirs, pairs) = timed_in_turns([fit, count], RECORDS)
     assert all(counts[origin][target] == n for origin, target, n in pairs.iter_rows())
     yield Row("Markov chain, 20 text labels", ours, "polars `group_by`", theirs)

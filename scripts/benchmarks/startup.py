@@ -5,6 +5,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import Row
@@ -12,48 +13,28 @@ from benchmarks.harness import Row
 LIBRARIES = "import msgspec, numba, numpy, pyarrow.parquet, pyarrow.compute, rich.table, typer"
 
 
-def seconds(*arguments, repeats=3, **variables):
+def seconds(*arguments, **variables):
     def spent():
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return usage.ru_utime + usage.ru_stime
 
-    costs = []
-    for _ in range(repeats):
-        before = spent()
-        subprocess.run(
-            [sys.executable, *arguments],
-            env=os.environ | variables,
-            check=True,
-            capture_output=True,
-        )
-        costs.append(spent() - before)
-    return min(costs)
+    before, environment = spent(), os.environ | variables
+    subprocess.run([sys.executable, *arguments], env=environment, check=True, capture_output=True)
+    return spent() - before
+
+
+def one_turn(feed):
+    """Importing the libraries, a first run, and a second."""
+    job = ["fit", feed, "--by", "sensor", "-m", "gaussian(temperature)"]
+    with tempfile.TemporaryDirectory() as cache:
+        fit = partial(seconds, "-m", "streamfit_adapters.cli", *job, NUMBA_CACHE_DIR=cache)
+        return seconds("-c", LIBRARIES), fit(), fit()
 
 
 def measure_startup():
     with tempfile.TemporaryDirectory() as folder:
-        feed, cache = f"{folder}/feed.csv", f"{folder}/cache"
-        subprocess.run(
-            [sys.executable, Path(__file__).parents[1] / "simulate-feed", feed], check=True
-        )
-        fit = (
-            "-m",
-            "streamfit_adapters.cli",
-            "fit",
-            feed,
-            "--by",
-            "sensor",
-            "-m",
-            "gaussian(temperature)",
-        )
-        cold = seconds(*fit, repeats=1, NUMBA_CACHE_DIR=cache)
-        warm = seconds(*fit, NUMBA_CACHE_DIR=cache)
-    yield Row(
-        "start-up: a small `fit`",
-        warm,
-        "importing its libraries",
-        seconds("-c", LIBRARIES),
-        0.5,
-        "s",
-    )
+        feed = f"{folder}/feed.csv"
+        seconds(Path(__file__).parents[1] / "simulate-feed", feed)
+        importing, cold, warm = map(min, *(one_turn(feed) for _ in range(5)))
+    yield Row("start-up: a small `fit`", warm, "importing its libraries", importing, 0.5, "s")
     yield Row("start-up: the very first `fit`", cold, "a warm one", warm, 0.2, "s")
