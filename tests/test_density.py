@@ -243,6 +243,15 @@ def test_tail_probabilities_are_calibrated_and_do_not_saturate(rng, make, d):
     assert -math.inf < far[2] < far[1] < far[0] < math.log(1e-4)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_tails_are_calibrated_in_modes_far_narrower_than_the_kernel(seed):
+    rng = np.random.default_rng(seed)
+    watts = rng.normal(2 + 998 * (rng.random(110_000) < 0.3))
+    tails = np.exp(log_tails(fitted(sf.KDE(), watts[10_000:]), watts[:10_000]))
+    assert np.mean(tails < 0.01) == pytest.approx(0.01, abs=0.005)
+    assert np.mean(tails < 0.001) < 0.005
+
+
 def test_a_gap_between_modes_is_surprising_after_a_few_dozen_records(rng):
     kde = fitted(sf.KDE(0.5), rng.normal(size=40) + np.resize([0, 20], 40))
     usual, between = log_tails(kde, [20, 10])
@@ -303,6 +312,11 @@ def test_a_time_window_is_the_density_of_its_records(rng):
 def test_a_bad_bandwidth_is_refused(bandwidth):
     with pytest.raises(UsageError, match="bandwidth"):
         sf.KDE(bandwidth)
+
+
+def test_each_field_needs_its_bandwidth():
+    with pytest.raises(UsageError, match=r"3 bandwidth\(s\) for 2 field"):
+        sf.KDE([1, 2, 3]).reading("a", "b")
 
 
 @pytest.mark.parametrize("k", [0, -2, 1.5, "many", True])

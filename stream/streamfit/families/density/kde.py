@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from streamfit.arrays import Floats
+from streamfit.arrays import Floats, Mask
 from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import scratch, segment
 from streamfit.compiled.vector import exp_of_negative, greatest, minus
@@ -92,7 +92,23 @@ def _coarsened(cells: Cells, frame: index.Frame) -> Cells:
     scale = _POOLS_PER_BANDWIDTH * frame.whitener[0, 0]
     places = np.floor((cells.means[:, 0] - frame.centre[0]) * scale)
     narrow = cells.scatters[:, 0] * scale**2 < cells.weights
-    return cells.pooled_runs((places[1:] == places[:-1]) & narrow[1:] & narrow[:-1])
+    joins = (places[1:] == places[:-1]) & narrow[1:] & narrow[:-1]
+    return cells.pooled_runs(joins & _may_share_a_witness(cells.weights, places, joins))
+
+
+def _may_share_a_witness(weights: Floats, places: Floats, joins: Mask) -> Mask:
+    """Whether the pool of each join is light beside all that lies at a lower density.
+
+    If not, as in a mode far narrower than the kernel, the tail would leap at its one witness.
+    """
+    firsts = np.flatnonzero(np.append(True, ~joins))
+    pools, places = np.add.reduceat(weights, firsts), places[firsts]
+    ranks, reach = np.append(0, pools.cumsum()), _POOLS_PER_BANDWIDTH
+    nearby = ranks[places.searchsorted(places + reach, "right")]
+    nearby -= ranks[places.searchsorted(places - reach)]
+    order = nearby.argsort()
+    lower = np.append(0, pools[order].cumsum())[nearby[order].searchsorted(0.9 * nearby)]
+    return np.asarray(4 * pools <= lower)[np.cumsum(~joins)]
 
 
 @kernel(checked=False)
@@ -219,6 +235,11 @@ class KDE(Density):
                 f"{', '.join(RULES)}; not {bandwidth!r:.100}"
             )
         return KernelFamily(dimension, _GIVEN, np.array(given, float))
+
+    def reading(self, *fields: str) -> Self:
+        if isinstance(given := self.options["bandwidth"], list) and len(given) != len(fields):
+            raise UsageError(f"kde has {len(given)} bandwidth(s) for {len(fields)} field(s)")
+        return super().reading(*fields)
 
     def cdf(self, x: Any) -> Any:
         """The probability of a value up to `x`, for one field."""
