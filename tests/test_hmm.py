@@ -43,6 +43,16 @@ def restarted(model, frozen):
     return twin
 
 
+@pytest.mark.parametrize("days", [1, 90])
+def test_live_scores_recover_soon_after_a_silence_has_faded_everything(days):
+    model, truth = sf.Decayed(sf.HMM(3), "20m"), three_levels()
+    model.update_many(truth.sample(40_000, seed=0), t=np.arange(40_000))
+    model.update_many(truth.sample(300, seed=1) + 100, t=40_000 + days * 86_400 + np.arange(300))
+    later = truth.sample(1000, seed=2)
+    assert model.surprise(later + 100).mean() < truth.surprise(later).mean() + 0.3
+    assert model.n == pytest.approx(np.exp2(-np.arange(300) / 1200).sum())
+
+
 @pytest.mark.parametrize(
     ("symbols", "first_state", "likelihood"),
     [

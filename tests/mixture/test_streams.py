@@ -76,6 +76,30 @@ def test_spikes_in_single_fields_do_not_blur_the_clusters(missing):
     assert fitted(records, 3).logpdf(held_out).mean() > clean - 0.03  # 1.2% are spikes
 
 
+def test_an_error_code_in_one_field_gets_a_spare_component():
+    rng = np.random.default_rng(0)
+    readings = rng.normal(rng.choice([20, 26, 35], 60_000), 2)
+    readings[700::2000] = 85
+    model = fitted(readings, 4)
+    spare = model.predict(85)
+    assert model.means[spare, 0] == pytest.approx(85)
+    assert model.weights[spare] * model.n == pytest.approx(30)
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.parametrize("settings", [[0, 0, 1], [0, 1, 2]])
+def test_a_field_of_few_values_keeps_its_clusters_apart(settings, is_sorted):
+    rng = np.random.default_rng(0)
+    regimes = rng.choice(3, 20_000, p=[0.55, 0.3, 0.15])
+    heat = rng.normal(np.take([20, 26, 35], regimes), np.take([1, 1.5, 3], regimes))
+    records = np.column_stack([heat, np.take(settings, regimes)])
+    model = fitted(records[heat.argsort()] if is_sorted else records)
+    for regime, own in enumerate(model.means[:, 0].argsort()):
+        assert model.weights[own] == pytest.approx(np.mean(regimes == regime), abs=0.005)
+        assert model.covs[own, 0, 0] == pytest.approx(heat[regimes == regime].var(), rel=0.1)
+        assert model.covs[own, 1, 1] < 1e-5
+
+
 def test_very_heavy_tails_keep_their_variance_and_get_a_halo():
     records = np.random.default_rng(0).lognormal(0, 3, (400_000, 2))
     model = fitted(records)
@@ -117,6 +141,17 @@ def test_components_keep_their_places_while_they_drift():
         model.update_many(clusters(rng, 150 + 20 * step) + drift)
         places.append(model.predict(TRUTH["means"] + drift / 2).tolist())
     assert places == [[0, 2, 1]] * 40
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_clusters_that_come_late_take_the_spare_places_in_order(seed):
+    rng = np.random.default_rng(seed)
+    model, orders = fitted(rng.normal(0, 1, 400)), set()
+    for _ in range(6):
+        model.update_many(rng.normal(rng.choice([0, 10, 20], 300)))
+        orders.add(tuple(model.means[:, 0].argsort()))
+    ((_, middle, highest),) = orders
+    assert middle < highest
 
 
 def test_decay_follows_the_stream():

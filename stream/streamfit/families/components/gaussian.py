@@ -109,6 +109,12 @@ class GaussianComponents(Components):
         """[k, d] and [k, d, d]."""
         return params[:, MEAN : MEAN + self.d], params[:, MEAN + self.d + places(self.d)]
 
+    def stats_of(self, weights: Floats, means: Floats, covs: Floats) -> Floats:
+        stats = np.zeros((len(means), self.widths()[0]))
+        stats[:, WEIGHT], stats[:, ORIGIN : ORIGIN + self.d] = weights, means
+        stats[:, ORIGIN + 2 * self.d :] = weights[:, None] * covs[:, *np.tril_indices(self.d)]
+        return stats
+
     def named(self, params: Floats, spread: Floats, names: Names) -> dict[str, Any]:
         (means, covs), seen = self.means_and_covs(params), np.where(spread > 0, 1, np.nan)
         return {"means": means * seen, "covs": covs * seen * seen[:, None]}
@@ -128,9 +134,8 @@ class GaussianComponents(Components):
             raise UsageError(
                 f"means must be [k][{d}], and covs [k][{d}][{d}], symmetric and positive definite"
             )
-        stats, params = (np.zeros((len(means), width)) for width in self.widths())
-        stats[:, WEIGHT], stats[:, ORIGIN : ORIGIN + d] = KNOWN, means
-        stats[:, ORIGIN + 2 * d :] = KNOWN * covs[:, *np.tril_indices(d)]
+        stats = self.stats_of(np.full(len(means), KNOWN), means, covs)
+        params = np.zeros((len(means), self.widths()[1]))
         maximise(self.packed, stats, 1e-4 * np.sqrt(np.einsum("kii->ki", covs).min(axis=0)), params)
         return params
 

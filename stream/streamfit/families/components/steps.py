@@ -9,9 +9,11 @@ from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import scratch, segment
 from streamfit.compiled.vector import exp_of_negative
 from streamfit.families.components.protocol import Components
+from streamfit.families.family import WEIGHT
 
 IMPOSSIBLE = -1e30  # stands in for a log-density of −∞, so that sums and differences stay defined
 _NEGLIGIBLE = -24.0  # a component this far behind the best gets no share, and so costs no work
+_UNLIKE = 0.3  # an overlap (Bhattacharyya coefficient) that says nothing of identity
 _LOG_2 = math.log(2)
 
 
@@ -95,28 +97,50 @@ def log_densities(components: Components, params: Floats, records: Floats) -> Fl
     return out
 
 
+@kernel(checked=False)
+def _accumulate(
+    components: Components, params: Floats, records: Floats, shares: Floats, stats: Floats
+) -> None:
+    components.accumulate(params, records, shares, stats)
+
+
+def accumulated(components: Components, params: Floats, records: Floats, shares: Floats) -> Floats:
+    """The statistics of records of numbers, for Python."""
+    stats = np.zeros((len(params), components.widths()[0]))
+    params, records, shares = map(np.ascontiguousarray, (params, records, shares))
+    _accumulate(components.packed, params, records, shares, stats)
+    return stats
+
+
 def distances(components: Components, params: Floats, others: Floats, records: Floats) -> Floats:
     """The Bhattacharyya distance [i, j] from `params[i]` to `others[j]`.
 
-    It is estimated on records, which should cover both, so it needs only log-densities.
+    It is estimated on records, which should cover both, so it needs only log-densities. Components
+    that lie far from them all meet in one imagined record, and so are like only each other.
     """
     logs = log_densities(components, np.concatenate([params, others]), records)
-    roots = np.maximum(logs - logs.max(axis=0, initial=-1e300), -600)
-    roots = np.exp((roots - roots.max(axis=1, keepdims=True)) / 2)
+    behind = np.maximum(logs - logs.max(axis=0, initial=-1e300), -600)
+    roots = np.exp(np.column_stack([behind, np.full(len(logs), -200)]) / 2)
     products = roots @ roots.T
     k, lengths = len(params), np.sqrt(products.diagonal())
     return np.asarray(-np.log(products[:k, k:] / lengths[:k, None] / lengths[k:]))
 
 
 def matching(components: Components, params: Floats, others: Floats, records: Floats) -> Ints:
-    """The order in which `others[order]` lines up with `params`."""
+    """The order in which `others[order]` lines up with `params`, so that most weight stays put.
+
+    Those that are like none of `params` take the places left in `rising` order, and not by chance.
+    """
     costs = distances(components, params, others, records)
     nearest = costs.argmin(axis=1)
     if len(set(nearest.tolist())) == len(nearest):
         return np.asarray(nearest)
     from scipy.optimize import linear_sum_assignment
 
-    return np.asarray(linear_sum_assignment(-np.exp(-costs) + 1e-6 * costs)[1], np.int64)
+    shares = params[:, WEIGHT, None] / params[:, WEIGHT].sum() + 1e-3
+    kept = shares * np.maximum(np.exp(-costs) - _UNLIKE, 0)
+    in_order = np.outer(np.arange(len(params)), rising(components, others, records).argsort())
+    return np.asarray(linear_sum_assignment(kept + 1e-9 * in_order, maximize=True)[1], np.int64)
 
 
 def rising(components: Components, params: Floats, records: Floats) -> Ints:

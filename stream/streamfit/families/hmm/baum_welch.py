@@ -16,6 +16,7 @@ from streamfit.compiled.jit import helper, kernel
 from streamfit.compiled.memory import segment
 from streamfit.compiled.vector import dot
 from streamfit.families.components.protocol import Components, combine, maximise
+from streamfit.families.components.rare_fields import RARE_ROUNDS, rare_fields, refitted
 from streamfit.families.components.steps import is_crawling, overshoot
 from streamfit.families.family import copy
 from streamfit.families.hmm.posterior import LEAST_CHANCE, expect, padded
@@ -111,6 +112,15 @@ class BaumWelch:
         shares = np.empty((len(fit.params), len(steps)))
         self._fill(fit.without_statistics(), steps, shares, False, 0, 0.0)
         return shares
+
+    def refit_rare_fields(self, fit: Fit, steps: Floats) -> bool:
+        """Fit to the steps, in place, the fields that rounds barely move. False if none is such."""
+        rare = rare_fields(self.components, steps, steps[:, STEP_WEIGHT])
+        for _ in range(RARE_ROUNDS if len(rare) else 0):
+            shares = self.posterior(fit, steps)
+            fit.stats = refitted(self.components, fit.params, rare, steps, shares, self.spread)
+            self.maximise(fit)
+        return len(rare) > 0
 
     def absorb(self, fit: Fit, other: Fit) -> None:
         """Add the statistics of the steps that came next."""

@@ -27,6 +27,8 @@ from streamfit.families.hmm.steps import CONTINUES, EXTRA, LINK, STARTS, STEP_WE
 from streamfit.families.special import log_or_minus_infinity
 from streamfit.records.kinds import Kind
 
+_FADED = 1e-6  # of its weight; within one block, only a silence fades a row so far
+
 
 class HiddenFamily(Family):
     components: Components
@@ -50,7 +52,7 @@ class HiddenFamily(Family):
 
     def room(self, row: Floats, x: Floats) -> int:
         d, block = self.components.d, max(row[rows.BLOCK], FIRST_BLOCK if self.is_live else BLOCK)
-        if row[PENDING] >= block or (row[IS_STARTED] and not 1e-100 < row[UNIT] < 1e100):
+        if row[PENDING] >= block or (row[IS_STARTED] and not _FADED < row[UNIT] < 1e100):
             return DIGEST
         if rows.step_at(row, d, row[PENDING] + 1) <= len(row):
             return len(row)
@@ -132,7 +134,10 @@ class HiddenFamily(Family):
 
     def digest(self, row: Floats, x: Floats) -> Floats:
         learner = self.learner(row)
-        if row[PENDING] >= max(row[rows.BLOCK], FIRST_BLOCK):  # else the unit had drifted too far
+        is_full = row[PENDING] >= max(row[rows.BLOCK], FIRST_BLOCK)  # else the unit drifted too far
+        if row[UNIT] <= _FADED and learner.is_after_silence:
+            learner.begin_again()
+        elif is_full:
             learner.digest()
         # A long stream will fill its next block, so that is given its room at once.
         return rows.pack(learner, spare=learner.block if learner.seen >= self.memory else 0)

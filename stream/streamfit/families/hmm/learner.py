@@ -16,6 +16,7 @@ from streamfit.arrays import Floats
 from streamfit.errors import MismatchError
 from streamfit.families.components import own_codes
 from streamfit.families.components.protocol import Components
+from streamfit.families.components.rare_fields import rare_fields
 from streamfit.families.components.starts import blunt_spread, joint_spread, scales_of
 from streamfit.families.components.steps import IMPOSSIBLE, log_densities, matching, rising
 from streamfit.families.hmm.baum_welch import OVERALL, BaumWelch, Fit
@@ -28,6 +29,7 @@ from streamfit.families.hmm.steps import (
     STARTS,
     STEP_WEIGHT,
     has_uneven_weights,
+    presence,
     probes,
     rarity,
     thinned,
@@ -75,7 +77,8 @@ class Learner:
         """How many steps to collect: as many as the fit rests on, which under decay is few."""
         if self.mode is Mode.FROZEN or (self.mode is Mode.GUIDED and not self.seen):
             return BLOCK + LOOKAHEAD
-        latest = self.sample[-FIRST_BLOCK:, STEP_WEIGHT].sum() / FIRST_BLOCK
+        last = np.concatenate([self.sample[-FIRST_BLOCK:], self.pending[-FIRST_BLOCK:]])
+        latest = last[-FIRST_BLOCK:, STEP_WEIGHT].sum() / FIRST_BLOCK
         remembered = self.weight / latest if latest > 0 else 0.0
         # A long stream's sample leaves room for longer blocks, which share the cost of thinning it.
         longer = 0 if self.is_whole else min(remembered / 16, self.memory // 2, 2 * BLOCK)
@@ -85,6 +88,18 @@ class Learner:
     def is_behind(self) -> bool:
         """Whether, after a merger, the fit rests on fewer steps than it would in one pass."""
         return len(self.pending) >= max((_CHECK_GROWTH - 1) * self.seen, self.block)
+
+    @property
+    def is_after_silence(self) -> bool:
+        """Whether the records before the latest have faded to nothing beside it."""
+        latest = self.pending[-1:, STEP_WEIGHT].sum()
+        return self.mode is Mode.SEARCHING and abs(self.weight - latest) < 0.01 * latest
+
+    def begin_again(self) -> None:
+        """Learn as from a new stream. The old fit stays to score with, and to number the next."""
+        self.sample, self.pending = self.sample[:0], self.pending[-1:]
+        self.pending[0, LINK] = STARTS
+        self.seen, self.checked_at, self.checked_weight, self.is_whole = 0, 0, 0.0, True
 
     def digest(self) -> None:
         """Work the pending steps in."""
@@ -198,6 +213,8 @@ class Learner:
         judge = replace(em, spread=blunt_spread(scales, len(steps)))
         if self.mode is Mode.GUIDED:
             judge, effort = em, effort._replace(starts=0, moves=0)
+        if running and not self.is_whole:
+            em.refit_rare_fields(running, steps)
         standing = em.run(running, steps) if running else None
         rival = judge.take_over(standing, em, steps, 1, 0.0) if standing else None
         search = Search(judge, self.spread, self.k, self._label_count(), self._rng(0))
@@ -216,6 +233,8 @@ class Learner:
                 running.belief = standing.belief
                 return
         best = em.take_over(best, judge, steps, effort.final_rounds, effort.tolerance)
+        if em.refit_rare_fields(best, steps):
+            best = em.run(best, steps, effort.final_rounds, effort.tolerance)
         best.log_likelihood -= error
         best.counts[: self.k] += min(em.pseudocount, 1 / self.k)  # a missed move stays possible
         if running is None:
@@ -291,6 +310,8 @@ class Learner:
         if not self.is_whole and self.fit and len(steps) > self.memory // 2:
             logs = log_densities(self.components, self.fit.params, probes(steps, self.spread))
             boost = rarity(logs, self.fit.chain[OVERALL], self.fit.chain[: self.k])
+            for field in rare_fields(self.components, steps, steps[:, STEP_WEIGHT]):
+                boost += boost.mean() * presence(steps, field)
             steps = thinned(steps, self.memory // 2, self._rng(1), boost)
         self.sample = steps
 

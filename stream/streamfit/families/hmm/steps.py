@@ -93,6 +93,13 @@ def rarity(log_densities: Floats, weights: Floats, transitions: Floats) -> Float
     return np.asarray(1 + by_step.mean(axis=1) + np.minimum(by_move, _MOST_BOOST) + by_run)
 
 
+def presence(steps: Floats, field: int) -> Floats:
+    """How many values of a field each segment has, over the mean by weight."""
+    has, starts = 1.0 * ~np.isnan(steps[:, field]), np.arange(0, len(steps), SEGMENT)
+    usual = SEGMENT * np.average(has, weights=steps[:, STEP_WEIGHT])
+    return np.asarray(np.add.reduceat(has, starts) / max(usual, 1 / _MOST_BOOST))
+
+
 def has_uneven_weights(steps: Floats) -> bool:
     """Whether the weight changes within a sequence."""
     weights = steps[:, STEP_WEIGHT]

@@ -9,7 +9,13 @@ from streamfit.arrays import Floats
 from streamfit.compiled.jit import kernel
 from streamfit.families.components.protocol import Components, combine
 from streamfit.families.components.starts import start
-from streamfit.families.components.steps import is_crawling, overshoot, to_shares
+from streamfit.families.components.steps import (
+    IMPOSSIBLE,
+    is_crawling,
+    log_densities,
+    overshoot,
+    to_shares,
+)
 from streamfit.families.family import WEIGHT
 from streamfit.families.special import log_or_minus_infinity
 
@@ -58,6 +64,14 @@ def climb(
 def log_weights_of(params: Floats) -> Floats:
     shares = params[:, WEIGHT] / params[:, WEIGHT].sum()
     return np.array([log_or_minus_infinity(share) for share in shares.tolist()])
+
+
+def responsibilities(components: Components, params: Floats, points: Floats) -> Floats:
+    """Each component's chance of having made each point: [k, n]."""
+    joint = log_densities(components, params, points) + log_weights_of(params)[:, None]
+    joint = np.maximum(joint, IMPOSSIBLE)
+    shares = np.exp(joint - joint.max(axis=0))
+    return np.asarray(shares / shares.sum(axis=0))
 
 
 @kernel(allocates=True, checked=False)

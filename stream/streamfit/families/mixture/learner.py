@@ -19,7 +19,7 @@ from streamfit.families.mixture.contents import Contents, generator
 from streamfit.families.mixture.em import added, climb, log_weights_of, scaled
 from streamfit.families.mixture.sample import pooled, thinned, with_every_label
 from streamfit.families.mixture.search import Search
-from streamfit.families.mixture.tracker import Tracker, has_moved
+from streamfit.families.mixture.tracker import Tracker, has_atoms, has_moved
 
 _QUICK_STARTS = 2
 _FADED = 1e-15  # of the weight
@@ -99,7 +99,11 @@ class Learner:
         if header[at.MODE] == at.FROZEN:
             self._expect(contents)
             return
-        if self.tracker.absorb(contents) if self.tracker else self._has_changed(contents):
+        tracker = self.tracker
+        if tracker and self.k > 1 and has_atoms(contents.block):  # so it goes to the sample
+            tracker.retire(contents)
+            tracker = None
+        if tracker.absorb(contents) if tracker else self._has_changed(contents):
             soon = _GROWTH_AFTER_CHANGE * header[WEIGHT]
             header[at.DUE_WEIGHT] = min(header[at.DUE_WEIGHT], soon)
         header[at.BLOCKS] += 1
@@ -189,7 +193,7 @@ class Learner:
         and not their luck.
         """
         if self.tracker:
-            return min(128 * self.parameters, _SAMPLE)
+            return min(128 * self.parameters, _LARGEST_SAMPLE // 2)
         d, labels = self.components.d, len(own_codes.shared_codes(contents.labels))
         usual = _SAMPLE if d > 1 else _LINE_SAMPLE
         return max(usual, min(_RECORDS_A_LABEL * d * labels, _LARGEST_SAMPLE))

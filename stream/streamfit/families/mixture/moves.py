@@ -10,10 +10,8 @@ from streamfit.arrays import Floats
 from streamfit.families.components.gaussian import GaussianComponents
 from streamfit.families.components.normal import LOG_DET
 from streamfit.families.components.protocol import maximise
-from streamfit.families.components.steps import IMPOSSIBLE, log_densities
 from streamfit.families.family import WEIGHT
-from streamfit.families.mixture.em import log_weights_of
-from streamfit.families.multivariate import ORIGIN
+from streamfit.families.mixture.em import log_weights_of, responsibilities
 
 _DROPPED = 2  # components tried
 _SPLIT = (4, 2)  # and those tried as two halves, and as a core and a halo
@@ -41,9 +39,7 @@ def moves(components: GaussianComponents, params: Floats, points: Floats, spread
 def _losses(components: GaussianComponents, params: Floats, points: Floats) -> Floats:
     """The mean log-likelihood lost without each component, if the others take up its weight."""
     log_weights, weights = log_weights_of(params), points[:, -1] / points[:, -1].sum()
-    joint = np.maximum(log_densities(components, params, points) + log_weights[:, None], IMPOSSIBLE)
-    shares = np.exp(joint - joint.max(axis=0))
-    left = np.maximum(1 - shares / shares.sum(axis=0), 1e-6)
+    left = np.maximum(1 - responsibilities(components, params, points), 1e-6)
     return np.asarray(np.log(np.maximum(1 - np.exp(log_weights), 1e-6)) - np.log(left) @ weights)
 
 
@@ -53,19 +49,19 @@ def _splits(components: GaussianComponents, params: Floats, spread: Floats) -> F
     It is cut across its longest axis, in units of a typical component; or, as suits heavy tails,
     made a core and a halo.
     """
-    d, (means, covs) = components.d, components.means_and_covs(params)
+    means, covs = components.means_and_covs(params)
     variances = covs.diagonal(axis1=1, axis2=2)
     typical = np.exp(log_weights_of(params)) @ variances
     units = np.sqrt(np.maximum(typical, 1e-12 * variances))  # an unused component may be vast
     lengths, axes = np.linalg.eigh(covs / units[:, :, None] / units[:, None, :])
     steps = _HALF_MEAN * np.sqrt(lengths[:, -1:]) * axes[:, :, -1] * units
     narrowed = covs - steps[:, :, None] * steps[:, None, :]
-    stats, parts = (np.zeros((4, len(params), width)) for width in components.widths())
-    stats[:, :, WEIGHT] = 1
-    stats[:, :, ORIGIN : ORIGIN + d] = means + steps, means - steps, means, means
-    shapes = np.array([narrowed, narrowed, _CORE * covs, (2 - _CORE) * covs])
-    stats[:, :, ORIGIN + 2 * d :] = shapes[:, :, *np.tril_indices(d)]
-    for part in range(4):
-        maximise(components.packed, stats[part], spread, parts[part])
-    parts[:, :, WEIGHT] = params[:, WEIGHT] / 2
+    centres = np.concatenate([means + steps, means - steps, means, means])
+    shapes = np.concatenate([narrowed, narrowed, _CORE * covs, (2 - _CORE) * covs])
+    stats, parts = (
+        components.stats_of(np.ones(len(centres)), centres, shapes),
+        np.tile(params, (4, 1)),
+    )
+    maximise(components.packed, stats, spread, parts)
+    parts[:, WEIGHT] = np.tile(params[:, WEIGHT] / 2, 4)
     return parts.reshape(2, 2, len(params), -1)

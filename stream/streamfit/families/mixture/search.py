@@ -7,13 +7,14 @@ import numpy as np
 from streamfit.arrays import Floats
 from streamfit.families.components.gaussian import GaussianComponents
 from streamfit.families.components.protocol import Components, maximise
+from streamfit.families.components.rare_fields import RARE_ROUNDS, rare_fields, refitted
 from streamfit.families.components.starts import DRAWS, blunt_spread, joint_spread, scales_of
 from streamfit.families.components.steps import matching, rising
 from streamfit.families.family import WEIGHT
 from streamfit.families.mixture import contents as at
 from streamfit.families.mixture.cells import absent_in, grouped, joined, points_of, reduced
 from streamfit.families.mixture.contents import Contents, generator
-from streamfit.families.mixture.em import Fits, climb, log_weights_of
+from streamfit.families.mixture.em import Fits, climb, log_weights_of, responsibilities
 from streamfit.families.mixture.moves import moves
 from streamfit.families.mixture.sample import pooled, thinned
 
@@ -67,14 +68,15 @@ class Search:
         if wide and np.isnan(final).any(axis=1).mean() >= _MOST_GAPS:
             wide, final = False, heat
         leaders = 1 + (fresh + 1) // 4 if thorough else 0
-        params, level, winner = self._race(contents, heat, final, warm, draws, leaders)
-        if wide and (moved := self._moved(contents, heat, final, params, level)) is not params:
-            params, winner = moved, -1
+        params, level = self._race(contents, heat, final, warm, draws, leaders)
+        if wide:
+            params = self._moved(contents, heat, final, params, level)
+        params = self._with_rare_fields_refitted(params, points, contents.spread)
         if thorough:
             polished = self._polish(contents, points, params, exact=not len(cells))
             params = polished.params[0]
             header[at.LOG_LIKELIHOOD] = polished.levels[0] * header[WEIGHT]
-        if self.k > 1 and (winner or not contents.params.size):
+        if self.k > 1:
             params = self._in_order(params, contents.params, points)
         contents.params, contents.log_weights = params, log_weights_of(params)
 
@@ -119,8 +121,8 @@ class Search:
         warm: Floats,
         draws: Floats,
         leaders: int,
-    ) -> tuple[Floats, float, int]:
-        """The best parameters, their level, and the number of the start that they came from.
+    ) -> tuple[Floats, float]:
+        """The best parameters, and their level.
 
         All starts run on the points of the `heat`, and so many `leaders` on those of the `final`.
         """
@@ -136,7 +138,7 @@ class Search:
             fits = climb(self.components, final, blunt, params, _FINAL, tolerance, hurry=True)
             params, levels = fits.params, fits.levels.tolist()
         best = next((i for i, level in enumerate(levels) if level >= max(levels) - _MARGIN), 0)
-        return params[best], levels[best], starts[best]
+        return params[best], levels[best]
 
     def _moved(
         self, contents: Contents, heat: Floats, final: Floats, params: Floats, level: float
@@ -146,10 +148,18 @@ class Search:
         no_draws = np.zeros((0, self.k, DRAWS))
         for _ in range(_MOVES):
             starts = moves(self.components, params, heat, contents.spread)
-            moved, reached, _ = self._race(contents, heat, final, starts, no_draws, leaders=2)
+            moved, reached = self._race(contents, heat, final, starts, no_draws, leaders=2)
             if not reached > level + _MOVE_MARGIN:
                 break
             params, level = moved, reached
+        return params
+
+    def _with_rare_fields_refitted(self, params: Floats, points: Floats, spread: Floats) -> Floats:
+        rare = rare_fields(self.components, points, points[:, -1])
+        for _ in range(RARE_ROUNDS if len(rare) else 0):
+            shares = responsibilities(self.components, params, points) * points[:, -1]
+            stats = refitted(self.components, params, rare, points, shares, spread)
+            maximise(self.components.packed, stats, spread, params)
         return params
 
     def _polish(self, contents: Contents, points: Floats, params: Floats, exact: bool) -> Fits:

@@ -6,7 +6,8 @@ a block fits it badly, and now and then anyway, those cells go to the archive, w
 forgotten, and the tracker is fitted afresh.
 
 A cell is read as a Gaussian, which one spike among its records would blow up. So if a block has
-spikes, its least likely records, the *strays*, go to the sample as they are.
+spikes, its least likely records, the *strays*, go to the sample as they are. In one field no spike
+can hide another, so the spikes alone go, before the tracker can stretch to cover them.
 """
 
 import math
@@ -14,7 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamfit.arrays import Floats
+from streamfit.arrays import Floats, Mask
 from streamfit.families.components.gaussian import GaussianComponents
 from streamfit.families.components.protocol import maximise
 from streamfit.families.components.starts import DRAWS, blunt_spread, joint_spread, scales_of
@@ -34,6 +35,7 @@ from streamfit.families.multivariate import ORIGIN
 
 _RACE, _ROUNDS, _TOLERANCE = 2, 10, 1e-2  # rounds of EM for both trackers, then for the better
 _PATTERN_CELLS = 256  # for all records with missing values together
+_LONE = 8  # spikes in a block of one field; more are a new cluster
 _SIFTS, _SIFTED = 3, 1 / 16  # one stray can hide another; the share that each sift takes out
 
 
@@ -47,12 +49,16 @@ class Tracker:
     def absorb(self, contents: Contents) -> bool:
         """Work the block into cells, but for strays and rare patterns of gaps. True on a change."""
         contents.block = grouped(contents.block)
-        block, header, fits = contents.block, contents.header, None
+        block, header, fits, spikes = contents.block, contents.header, None, contents.block[:0]
         if len(contents.tracker):
             params = np.zeros((self.size, self.components.widths()[1]))
             spread = blunt_spread(contents.scales)
             maximise(self.components.packed, contents.tracker, spread, params)
             fits = climb(self.components, block, spread, params[None], rounds=1)
+            if self.components.d == 1 and 0 < (is_far := self._are_far(fits)).sum() <= _LONE:
+                block, spikes = block[~is_far], block[is_far]
+                contents.block = block
+                fits = climb(self.components, block, spread, params[None], rounds=1)
         parameters = self.size * self.components.free_parameters(block)
         changed = fits is not None and (
             has_moved(fits.levels[0], header[LEVEL], block, parameters) or _is_unstuck(contents)
@@ -63,7 +69,8 @@ class Tracker:
         if math.isnan(block.sum()):
             self._absorb_with_gaps(contents, fits.params)
         else:
-            stats, contents.block = self._sifted(block, contents, fits)
+            stats, strays = self._sifted(block, contents, fits)
+            contents.block = np.concatenate([strays, spikes])
             contents.recent = added(self.components, contents.recent, stats)
         return changed
 
@@ -83,12 +90,17 @@ class Tracker:
                 contents.block = np.concatenate([contents.block, points_of(group, d, 0)])
         contents.cells = np.concatenate(kept)
 
-    def _refit(self, contents: Contents, incumbent: Fits | None) -> Fits:
-        """Archive the recent cells, and give the better of the old tracker and a new one."""
-        block, d = contents.block, self.components.d
-        contents.scales = joint_spread(contents.scales, scales_of(block, d))
+    def retire(self, contents: Contents) -> None:
+        """Take note of the block's scales, archive the recent cells, and drop the tracker."""
+        scales = scales_of(contents.block, self.components.d)
+        contents.scales = joint_spread(contents.scales, scales)
         self.archive(contents, contents.recent)
         contents.tracker = contents.recent = contents.recent[:0]
+
+    def _refit(self, contents: Contents, incumbent: Fits | None) -> Fits:
+        """Give the better of the old tracker and a new one."""
+        block = contents.block
+        self.retire(contents)
         none = np.zeros((0, self.size, self.components.widths()[1]))
         old = none if incumbent is None else incumbent.params
         draws = generator(self.seed, contents).random((1, self.size, DRAWS))
@@ -117,18 +129,30 @@ class Tracker:
         self.archive(contents, *new)
 
     def _sifted(self, records: Floats, contents: Contents, fits: Fits) -> tuple[Floats, Floats]:
-        """The statistics of records that lack the same fields, less the strays; and the strays.
-
-        One field has cells to spare for its outliers, and one component needs only the moments.
-        """
-        d, strays = self.components.d, records[:0]
-        far = d / 2 + 2 * math.sqrt(2 * d) + 10  # nats, which a Gaussian record is seldom behind
-        has_spikes = min(d, self.size) > 1 and fits.best.min() < fits.best.mean() - far
+        """The statistics of records that lack the same fields, less the strays; and the strays."""
+        strays, has_spikes = records[:0], self.components.d > 1 and self._are_far(fits).any()
         for _ in range(_SIFTS if has_spikes else 0):
             is_stray = fits.best < np.quantile(fits.best, _SIFTED)
             records, strays = records[~is_stray], np.concatenate([strays, records[is_stray]])
             fits = climb(self.components, records, blunt_spread(contents.scales), fits.params, 1)
         return fits.stats[0], strays
+
+    def _are_far(self, fits: Fits) -> Mask:
+        """Which records are spikes. None is for one component, which needs only the moments."""
+        d = self.components.d
+        far = d / 2 + 2 * math.sqrt(2 * d) + 10  # nats, which a Gaussian record is seldom behind
+        return np.asarray(fits.best < (fits.best.mean() - far if self.size > 1 else -math.inf))
+
+
+def has_atoms(block: Floats) -> bool:
+    """Whether a field that varies is often at one value, as a flag or a rain gauge is.
+
+    A component may then lie on that value alone, which cells would smear.
+    """
+    some = np.sort(block[:: 1 + len(block) // 64, :-1], axis=0)
+    apart = 1 + len(some) // 5
+    fields = block[:, np.flatnonzero((some[apart:] == some[:-apart]).any(axis=0))]
+    return bool(fields.size and (np.fmin.reduce(fields) < np.fmax.reduce(fields)).any())
 
 
 def _is_unstuck(contents: Contents) -> bool:
