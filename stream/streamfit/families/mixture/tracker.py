@@ -6,8 +6,8 @@ a block fits it badly, and now and then anyway, those cells go to the archive, w
 forgotten, and the tracker is fitted afresh.
 
 A cell is read as a Gaussian, which one spike among its records would blow up. So if a block has
-spikes, its least likely records, the *strays*, go to the sample as they are. In one field no spike
-can hide another, so the spikes alone go, before the tracker can stretch to cover them.
+spikes, its least likely records, the *strays*, go to the sample as they are. With one field the
+spikes alone go, before the tracker can stretch to cover them.
 """
 
 import math
