@@ -7,7 +7,7 @@ Every sum over the sample so stays unbiased, and weight moves only a short way.
 
 import numpy as np
 
-from streamfit.arrays import Floats
+from streamfit.arrays import Floats, Ints
 
 _FAR = 1e100  # typical distances, whose square is still a float
 
@@ -18,12 +18,21 @@ def pooled(points: Floats) -> Floats:
         return points
     keys = points[:, :-1]
     keys = np.where(np.isnan(keys), np.inf, keys)
-    order = np.lexsort(keys.T[::-1])
+    order = _sorted_order(keys)
     keys = keys[order]
     firsts = np.flatnonzero(np.append(True, (keys[1:] != keys[:-1]).any(axis=1)))
     distinct = points[order[firsts]]
     distinct[:, -1] = np.add.reduceat(points[order, -1], firsts)
     return distinct
+
+
+def _sorted_order(keys: Floats) -> Ints:
+    """By the first field; the others, each a sort of its own, decide only among its ties."""
+    order = np.argsort(keys[:, 0], kind="stable")
+    same = keys[order[1:], 0] == keys[order[:-1], 0]
+    is_tied = (np.append(same, False) | np.append(False, same)) & (keys.shape[1] > 1)
+    order[is_tied] = order[is_tied][np.lexsort(keys[order[is_tied]].T[::-1])]
+    return order
 
 
 def thinned(points: Floats, size: int, rng: np.random.Generator, are_labels: bool) -> Floats:
