@@ -4,7 +4,7 @@ usage: cd scripts && python -m benchmarks.mixture_quality [WORD]
 
 A gap is scikit-learn's held-out log-likelihood less ours, in nats a record, so a negative gap is a
 win. Its fields are standardised, as its users would have them; ours are not. WORD picks data sets
-by name. The sensor data need STREAMFIT_DATA.
+by name; "random" sums up 96 random ones instead. The sensor data need STREAMFIT_DATA.
 """
 
 import os
@@ -162,7 +162,31 @@ def data_sets():
     return sets
 
 
+def random_set(seed, kind):
+    """Records of 2 to 12 fields from 3 to 9 clusters, and the k to fit."""
+    rng = np.random.default_rng(seed)
+    d, k, n = (int(rng.choice(x)) for x in ([2, 3, 4, 6, 8, 12], range(3, 7), [60_000, 300_000]))
+    if kind == "spikes":
+        share, size = rng.choice([0.001, 0.003, 0.006]), rng.choice([15, 40, 100])
+        return spiked(seed, n, k, d, share, size), k + int(rng.integers(1, 3))
+    if kind == "heavy tails":
+        return drawn(seed, n, k, d, 2, freedom=rng.integers(3, 7)), k
+    return drawn(seed, n, k + 3, d, rng.choice([1.5, 3]), rarest=rng.choice([0.005, 0.02])), k + 3
+
+
+def random_sets(count=32):
+    print("| kind | fits | median gap | worse by over 0.02 | better by over 0.02 | worst |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for number, kind in enumerate(["a rare cluster", "heavy tails", "spikes"], start=1):
+        found = np.array([[*gaps(*random_set(1000 * number + i, kind))] for i in range(count)])
+        counts = f"{(found > 0.02).sum()} | {(found < -0.02).sum()}"
+        print(f"| {kind} | {found.size} | {np.median(found):.3f} | {counts} | {found.max():.3f} |")
+
+
 def main(word="", reference=reference):
+    if word == "random":
+        random_sets()
+        return
     print("| data | " + " | ".join(ORDERS) + " | worst |\n|---|" + "--:|" * (len(ORDERS) + 1))
     for name, (read, *model) in data_sets().items():
         if word in name:

@@ -5,7 +5,7 @@ import pytest
 from sklearn.mixture import GaussianMixture
 
 import streamfit as sf
-from benchmarks.mixture_quality import drawn, gaps, sensor
+from benchmarks.mixture_quality import drawn, gaps, sensor, spiked
 from cases import answers, clusters
 from streamfit.compiled import loops
 
@@ -74,6 +74,27 @@ def test_spikes_in_single_fields_do_not_blur_the_clusters(missing):
     records += (rng.random(records.shape) < 0.001) * rng.normal(0, 50, records.shape)
     records[rng.random(len(records)) < missing, 0] = np.nan
     assert fitted(records, 3).logpdf(held_out).mean() > clean - 0.03  # 1.2% are spikes
+
+
+def test_many_large_spikes_leave_each_cluster_a_component():
+    rng, records = np.random.default_rng(0), drawn(25, 20_000, 4, 12, 3)
+    held_out, records = records[:2000], records[2000:]
+    clean = fitted(records, 4).logpdf(held_out).mean()
+    records += (rng.random(records.shape) < 0.006) * rng.standard_t(3, records.shape) * 100
+    assert fitted(records, 5).logpdf(held_out).mean() > clean - 0.1  # 7% are spikes
+
+
+def test_a_sorted_stream_with_spikes_fits_as_well_as_a_shuffled_one():
+    records = spiked(8, 200_000, 4, 6, 0.003, 40)
+    shuffled, in_order = fitted(records, 6), fitted(records[records[:, 0].argsort()], 6)
+    assert in_order.logpdf(records).mean() > shuffled.logpdf(records).mean() - 0.005
+
+
+def test_rare_patterns_of_gaps_still_count_once_complete_records_come():
+    rng = np.random.default_rng(0)
+    early, late = rng.normal(0, 1, (12_000, 6)), rng.normal(50, 1, (28_000, 6))
+    early[np.arange(12_000)[:, None], rng.integers(6, size=(12_000, 2))] = np.nan
+    assert fitted(np.vstack([early, late]), 2).weights == pytest.approx([0.3, 0.7], abs=1e-6)
 
 
 def test_an_error_code_in_one_field_gets_a_spare_component():

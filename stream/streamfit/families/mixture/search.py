@@ -58,7 +58,8 @@ class Search:
         rng = generator(self.seed, contents)
         raced = self._raced(records, cells, rng, thorough)
         heat = points = self._points(cells, _WIDE_HEAT_POINTS if wide else _HEAT_POINTS, raced)
-        warm = self._warm_starts(contents, cells if thorough else cells[:0], also)
+        merged = self._starts_from_cells(contents, cells, raced) if thorough else []
+        warm = self._warm_starts(contents, (*also, *merged))
         fresh = 0 if contents.initial.size else starts if self.k > 1 else int(not len(warm))
         draws = rng.random((fresh, self.k, DRAWS))
         if thorough:
@@ -96,15 +97,30 @@ class Search:
         wanted = min(max(each * self.parameters, least), most)
         return np.concatenate([points_of(cells, self.components.d, wanted), records])
 
-    def _warm_starts(self, contents: Contents, cells: Floats, also: tuple[Floats, ...]) -> Floats:
-        """The last fit, the given parameters, and the cells merged down to k: [., k, width]."""
+    def _starts_from_cells(self, contents: Contents, cells: Floats, raced: Floats) -> list[Floats]:
+        """The cells merged down to k; and to k - 1, beside one component for the sample.
+
+        The sample has the spikes and tails, on which random starts spend most of their components.
+        """
+        if not self.cell_components or contents.initial.size:
+            return []
+        cells = cells[~absent_in(cells, self.components.d).any(axis=1)]
+        if len(cells) < self.k:
+            return []
+        starts = [np.zeros((self.k, self.components.widths()[1]))]
+        cells = reduced(self.cell_components, cells, self.k, contents)
+        maximise(self.components.packed, cells, contents.spread, starts[0])
+        if len(contents.sample) and self.k > 1:
+            cells = reduced(self.cell_components, cells, self.k - 1, contents)
+            core, draws = np.zeros_like(starts[0][1:]), np.zeros((1, 1, DRAWS))
+            maximise(self.components.packed, cells, contents.spread, core)
+            halo = climb(self.components, raced, contents.spread, core[:0, None], 1, draws=draws)
+            starts.append(np.concatenate([core, halo.params[0]]))
+        return starts
+
+    def _warm_starts(self, contents: Contents, also: tuple[Floats, ...]) -> Floats:
+        """The last fit, the given parameters, and any others: [., k, width]."""
         known = [params for params in (contents.params, contents.initial, *also) if params.size]
-        if self.cell_components and len(cells) and not contents.initial.size:
-            cells = cells[~absent_in(cells, self.components.d).any(axis=1)]
-            if len(cells) >= self.k:
-                stats = reduced(self.cell_components, cells, self.k, contents)
-                known.append(np.zeros((self.k, self.components.widths()[1])))
-                maximise(self.components.packed, stats, contents.spread, known[-1])
         if not known:
             labels = max(map(self.components.labels_in, (contents.sample, contents.block)))
             return np.zeros((0, self.k, self.components.widths(labels)[1]))

@@ -7,7 +7,8 @@ forgotten, and the tracker is fitted afresh.
 
 A cell is read as a Gaussian, which one spike among its records would blow up. So if a block has
 spikes, its least likely records, the *strays*, go to the sample as they are. With one field the
-spikes alone go, before the tracker can stretch to cover them.
+spikes alone go, before the tracker can stretch to cover them. A fresh fit gives spikes light
+components of their own, so they are looked for without those.
 """
 
 import math
@@ -36,6 +37,7 @@ from streamfit.families.multivariate import ORIGIN
 _RACE, _ROUNDS, _TOLERANCE = 2, 10, 1e-2  # rounds of EM for both trackers, then for the better
 _PATTERN_CELLS = 256  # for all records with missing values together
 _LONE = 8  # spikes in a block of one field; more are a new cluster
+_LIGHT = 1 / 4  # of the mean weight of the tracker's components
 _SIFTS, _SIFTED = 3, 1 / 16  # one stray can hide another; the share that each sift takes out
 
 
@@ -65,8 +67,9 @@ class Tracker:
         )
         if fits is None or changed or int(header[BLOCKS]).bit_count() == 1:
             fits = self._refit(contents, fits)
-        contents.tracker = added(self.components, contents.tracker, fits.stats[0])
-        if math.isnan(block.sum()):
+        else:
+            contents.tracker = added(self.components, contents.tracker, fits.stats[0])
+        if math.isnan(contents.block.sum()):  # a refit may have added rare patterns of gaps
             self._absorb_with_gaps(contents, fits.params)
         else:
             stats, strays = self._sifted(block, contents, fits)
@@ -98,18 +101,44 @@ class Tracker:
         contents.tracker = contents.recent = contents.recent[:0]
 
     def _refit(self, contents: Contents, incumbent: Fits | None) -> Fits:
-        """Give the better of the old tracker and a new one."""
+        """Fit the tracker afresh. Give its fit to the block, in which any spikes stand out."""
         block = contents.block
         self.retire(contents)
-        none = np.zeros((0, self.size, self.components.widths()[1]))
+        fits = shown = self._fitted(block, self.size, contents, incumbent)
+        weights = fits.params[0, :, WEIGHT]
+        is_light = weights < _LIGHT * weights.mean()
+        if self.components.d > 1 and is_light.any():
+            heavy = fits.params.copy()
+            heavy[0, is_light, WEIGHT] = 0
+            bare = self._fit_of(heavy, block, contents)
+            if self._are_far(bare).any():  # the light components hid them
+                shown = bare
+                if 2 * is_light.sum() > self.size:  # and left too few for the clusters
+                    fits = shown = self._fitted_apart(block, bare.best, contents)
+        contents.tracker, contents.header[LEVEL] = fits.stats[0], fits.levels[0]
+        return shown
+
+    def _fitted_apart(self, block: Floats, logs: Floats, contents: Contents) -> Fits:
+        """One component for the records with the lowest `logs`, and all others for the rest."""
+        is_stray = logs.argsort(kind="stable").argsort() < _SIFTS * _SIFTED * len(block)
+        core = self._fitted(block[~is_stray], self.size - 1, contents)
+        halo = self._fitted(block[is_stray], 1, contents)
+        return self._fit_of(np.concatenate([core.params, halo.params], axis=1), block, contents)
+
+    def _fitted(
+        self, records: Floats, size: int, contents: Contents, incumbent: Fits | None = None
+    ) -> Fits:
+        """EM from the better of the old tracker and a new start."""
+        none = np.zeros((0, size, self.components.widths()[1]))
         old = none if incumbent is None else incumbent.params
-        draws = generator(self.seed, contents).random((1, self.size, DRAWS))
+        draws = generator(self.seed, contents).random((1, size, DRAWS))
         spread = blunt_spread(contents.scales)
-        race = climb(self.components, block, spread, old, _RACE, _TOLERANCE, draws)
+        race = climb(self.components, records, spread, old, _RACE, _TOLERANCE, draws)
         winner = race.params[[race.levels.argmax()]]
-        fits = climb(self.components, block, spread, winner, _ROUNDS, _TOLERANCE)
-        contents.header[LEVEL] = fits.levels[0]
-        return fits
+        return climb(self.components, records, spread, winner, _ROUNDS, _TOLERANCE)
+
+    def _fit_of(self, params: Floats, records: Floats, contents: Contents) -> Fits:
+        return climb(self.components, records, blunt_spread(contents.scales), params, rounds=1)
 
     def _absorb_with_gaps(self, contents: Contents, params: Floats) -> None:
         """Cells hold only what was observed, so they never depend on an early guess at the rest."""
@@ -134,7 +163,7 @@ class Tracker:
         for _ in range(_SIFTS if has_spikes else 0):
             is_stray = fits.best < np.quantile(fits.best, _SIFTED)
             records, strays = records[~is_stray], np.concatenate([strays, records[is_stray]])
-            fits = climb(self.components, records, blunt_spread(contents.scales), fits.params, 1)
+            fits = self._fit_of(fits.params, records, contents)
         return fits.stats[0], strays
 
     def _are_far(self, fits: Fits) -> Mask:
