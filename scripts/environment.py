@@ -12,8 +12,8 @@ PROGRAMS = FOLDER / ("Scripts" if os.name == "nt" else "bin")
 
 
 def install(extras=""):
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit("streamfit needs Python 3.11 or newer")
+    if sys.version_info < (3, 14):  # noqa: UP036
+        sys.exit("streamfit needs Python 3.14 or newer")
     if not PROGRAMS.exists():
         venv.create(FOLDER, with_pip=True)
     print(f"Installing streamfit{extras} into {FOLDER}", file=sys.stderr, flush=True)

@@ -37,7 +37,7 @@ class Chunk(NamedTuple):
     def size(self) -> int:
         return len(self.records)
 
-    def part(self, start: int, end: int) -> "Chunk":
+    def part(self, start: int, end: int) -> Chunk:
         return Chunk(getattr(self.records, "iloc", self.records)[start:end])
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -96,7 +96,7 @@ class MemorySource(Divisible):
         self._chunks: Iterable[Chunk] = (chunk for chunk in chunks(data) if chunk.size)
         self._is_stream = isinstance(data, Iterator | pa.RecordBatchReader)
 
-    def sample(self) -> Generator[pa.Table | None, None, None]:
+    def sample(self) -> Generator[pa.Table | None]:
         remaining = iter(self._chunks)
         if first := next(remaining, None):
             self._chunks = chain([first], remaining)
@@ -106,9 +106,7 @@ class MemorySource(Divisible):
                 )
             yield table
 
-    def read(
-        self, fields: Mapping[str, Kind], shards: Shards
-    ) -> Generator[Batch | None, None, None]:
+    def read(self, fields: Mapping[str, Kind], shards: Shards) -> Generator[Batch | None]:
         check_counted(shards.claim(SHARD, exclusive=True), again=False)
         end = self._span.start
         for chunk in self._chunks:

@@ -35,6 +35,6 @@ def measure_startup():
     with tempfile.TemporaryDirectory() as folder:
         feed = f"{folder}/feed.csv"
         seconds(Path(__file__).parents[1] / "simulate-feed", feed)
-        importing, cold, warm = map(min, *(one_turn(feed) for _ in range(5)))
+        importing, cold, warm = map(min, *(one_turn(feed) for _ in range(5)), strict=True)
     yield Row("start-up: a small `fit`", warm, "importing its libraries", importing, 0.5, "s")
     yield Row("start-up: the very first `fit`", cold, "a warm one", warm, 0.2, "s")

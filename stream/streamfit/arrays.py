@@ -1,7 +1,5 @@
 """Short names for the array types that run through the package."""
 
-from typing import TypeVar
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,17 +9,15 @@ Codes = NDArray[np.int32]
 Mask = NDArray[np.bool_]
 Bytes = NDArray[np.uint8]
 
-Element = TypeVar("Element", bound=np.generic)
 
-
-def frozen(array: NDArray[Element]) -> NDArray[Element]:
+def frozen[Element: np.generic](array: NDArray[Element]) -> NDArray[Element]:
     """A contiguous, read-only view. Arrow's arrays are both, so one compiled kernel serves all."""
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
 
 
-def grown(array: NDArray[Element], needed: int) -> NDArray[Element]:
+def grown[Element: np.generic](array: NDArray[Element], needed: int) -> NDArray[Element]:
     """`array` if it has `needed` elements, else a copy padded with zeros, with some to spare."""
     if needed <= len(array):
         return array

@@ -80,7 +80,7 @@ class Blueprint:
             state.is_open = not final
         state.name_fields(fields)
 
-    def _match(self, other: "Blueprint") -> None:
+    def _match(self, other: Blueprint) -> None:
         """Check that `other` is the same model, and take on its shape if this one has none yet."""
         if difference := _difference(self.describe(), other.describe()):
             raise MismatchError(f"cannot merge different models: {difference}")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import MethodType
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,17 +19,16 @@ from streamfit.records.inputs import is_one_record
 from streamfit.shortcut import SHORTCUTS, shortcut
 from streamfit.state import UNIT_WEIGHT, State
 
-Value = TypeVar("Value")
 Seed = int | np.random.Generator | None
 
 
-class Param(Generic[Value]):
+class Param[Value]:
     """An attribute that reads the entry of `params()` with its name."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, estimator: "Estimator", owner: type | None = None) -> Value:
+    def __get__(self, estimator: Estimator, owner: type | None = None) -> Value:
         if estimator is None:
             return self
         params = estimator.params()
@@ -54,7 +53,7 @@ class Estimator(Blueprint, Exportable):
         registry.subclasses.append(cls)
 
     @classmethod
-    def from_spec(cls, fields: Sequence[str], options: dict[str, Any]) -> "Estimator":
+    def from_spec(cls, fields: Sequence[str], options: dict[str, Any]) -> Estimator:
         """The estimator for `name(*fields, **options)` on the command line."""
         return cls(**options).reading(*fields)
 
@@ -76,7 +75,7 @@ class Estimator(Blueprint, Exportable):
             checked_weights = self._check(reading, records, weights)
             state.add_all_or_none(self._slots(), records, checked_weights)
 
-    def merge(self, other: "Estimator", consecutive: bool = False) -> Self:
+    def merge(self, other: Estimator, consecutive: bool = False) -> Self:
         """Learn, in place, what `other` has learned; `consecutive` if its records came next."""
         self._match(other)
         if not other._state.is_open:
@@ -92,7 +91,7 @@ class Estimator(Blueprint, Exportable):
         self._state.scale(self._slots(), factor)
         return self
 
-    def __add__(self, other: "Estimator") -> Self:
+    def __add__(self, other: Estimator) -> Self:
         return self.copy().merge(other) if isinstance(other, Estimator) else NotImplemented
 
     def __radd__(self, zero: int) -> Self:
@@ -111,7 +110,7 @@ class Estimator(Blueprint, Exportable):
         return int(self._state.missing[self._slot])
 
     @property
-    def plain(self) -> "Estimator":
+    def plain(self) -> Estimator:
         """The kind of model that this is, with any forgetting taken off."""
         return self
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MethodType
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,10 +18,8 @@ from streamfit.records.reading import Reading
 from streamfit.shortcut import shortcut
 from streamfit.state import State
 
-Model = TypeVar("Model", bound=Estimator)
 
-
-class Keyed(Tabular, Mapping[Any, Model], Generic[Model]):
+class Keyed[Model: Estimator](Tabular, Mapping[Any, Model]):
     """A mapping from keys to estimators, whose statistics lie together in arrays.
 
     `by` names the key's fields. A compound key is a tuple.
@@ -91,7 +89,7 @@ class Keyed(Tabular, Mapping[Any, Model], Generic[Model]):
         """Each record's surprise under its key's model, which is empty if the key is new."""
         return self._score(keys, values, loops.surprise)
 
-    def merge(self, other: "Keyed[Model]", consecutive: bool = False) -> Self:
+    def merge(self, other: Keyed[Model], consecutive: bool = False) -> Self:
         """Learn, in place, what `other` has learned; `consecutive` if its records came next."""
         if not isinstance(other, Keyed):
             raise MismatchError(f"cannot merge a keyed model with {type(other).__name__}")
@@ -119,7 +117,7 @@ class Keyed(Tabular, Mapping[Any, Model], Generic[Model]):
 
     __copy__ = copy
 
-    def __add__(self, other: "Keyed[Model]") -> Self:
+    def __add__(self, other: Keyed[Model]) -> Self:
         return self.copy().merge(other) if isinstance(other, Keyed) else NotImplemented
 
     def __radd__(self, zero: int) -> Self:

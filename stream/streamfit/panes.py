@@ -61,7 +61,7 @@ class Panes:
         own = np.ascontiguousarray(records[:, self._columns])
         self.state.add(self._claim(slots, panes), own, weights)
 
-    def merge(self, other: "Panes", slots: Codes, consecutive: bool) -> None:
+    def merge(self, other: Panes, slots: Codes, consecutive: bool) -> None:
         """Merge the panes of the other's key `i` into those of key `slots[i]`."""
         theirs = other.rows(len(slots))
         keys, panes = np.nonzero(theirs)

@@ -27,10 +27,10 @@ BUILT_IN = {
 }
 
 # Every subclass of Estimator adds itself. One that is sent to a worker gets its name only later.
-subclasses: list[type["Estimator"]] = []
+subclasses: list[type[Estimator]] = []
 
 
-def estimator_class(name: str) -> type["Estimator"]:
+def estimator_class(name: str) -> type[Estimator]:
     """The latest class to have given itself this name."""
     if name in BUILT_IN:
         import_module(f"streamfit.{BUILT_IN[name]}")
@@ -40,7 +40,7 @@ def estimator_class(name: str) -> type["Estimator"]:
     return defined[name]
 
 
-def rebuild(description: dict[str, Any]) -> "Estimator":
+def rebuild(description: dict[str, Any]) -> Estimator:
     """An empty estimator from what `Estimator.describe` gave."""
     options = dict(description["options"])
     for name in description.get("nested", ()):

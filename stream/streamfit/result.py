@@ -132,7 +132,7 @@ class Fit(Tabular, Mapping[str, Any]):
             record = kept.record[: limits.REJECT_CHARACTERS]
             self.rejects.append(Reject(kept.position, kept.reason, record))
 
-    def merge(self, other: "Fit", consecutive: bool | None = None) -> Self:
+    def merge(self, other: Fit, consecutive: bool | None = None) -> Self:
         """Learn, in place, what `other` has learned. Refuses if both counted the same records.
 
         By default the two are consecutive if `other` starts in a file where this fit stopped.
@@ -147,7 +147,7 @@ class Fit(Tabular, Mapping[str, Any]):
         self.spans = spans
         return self
 
-    def pool(self, other: "Fit", consecutive: bool) -> None:
+    def pool(self, other: Fit, consecutive: bool) -> None:
         """`merge`, for a caller that checks and joins the spans itself."""
         twins = self.twins(other)
         known = self.index.slots(other.index.columns(), learn=False)
@@ -173,7 +173,7 @@ class Fit(Tabular, Mapping[str, Any]):
         self.reject(other.rejects, 0)
         self.tally.merge(other.tally)
 
-    def __add__(self, other: "Fit") -> Self:
+    def __add__(self, other: Fit) -> Self:
         return self.empty().merge(self).merge(other) if isinstance(other, Fit) else NotImplemented
 
     def __radd__(self, zero: int) -> Self:
@@ -208,7 +208,7 @@ class Fit(Tabular, Mapping[str, Any]):
         self.periods[-1].own = theirs.own
         return self.periods[-1]
 
-    def twins(self, other: "Fit") -> dict[str, str]:
+    def twins(self, other: Fit) -> dict[str, str]:
         """For each of these models, the spec of the same one in `other`. Raises if they differ."""
         self.index.check_same(other.index)
         for role in ("weight", "sequence"):

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from types import MethodType
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
-Method = TypeVar("Method", bound=Callable[..., Any])
 SHORTCUTS = ("update", "logpdf", "surprise", "log_tail")
 
 
-def shortcut(method: Method) -> Method:
+def shortcut[Method: Callable[..., Any]](method: Method) -> Method:
     """On first use, ask the instance's `_shortcut(name, method)` for a builtin, and keep that.
 
     The builtin takes the usual calls, and passes the others on to `method`.

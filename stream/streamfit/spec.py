@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+from annotationlib import Format
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -30,12 +31,12 @@ class Spec(NamedTuple):
         options = [f"{name}={_written(value)}" for name, value in self.options.items()]
         return f"{self.name}({', '.join([*map(_written_field, self.fields), *options])})"
 
-    def build(self) -> "Estimator":
+    def build(self) -> Estimator:
         estimator = estimator_class(self.name)
         try:
             return estimator.from_spec(self.fields, self.options)
         except TypeError as error:
-            known = inspect.signature(estimator).parameters
+            known = inspect.signature(estimator, annotation_format=Format.STRING).parameters
             takes = f"the options of {self.name} are: {', '.join(known) or 'none'}"
             raise UsageError(f"in {self}: {str(error).split('() ')[-1]}; {takes}") from None
 

@@ -59,11 +59,11 @@ class State(Heap):
         """The rows of a family that does not grow, as [slot, statistic]."""
         return self.packed()[0].reshape(self.count, self.family.width())
 
-    def settled(self) -> "State":
+    def settled(self) -> State:
         """The state from which to read parameters, which may belong to an inner family."""
         return self.family.settle(self)
 
-    def unwrapped(self) -> "State":
+    def unwrapped(self) -> State:
         """This state with any forgetting taken off, for reading."""
         return self.family.unwrap(self)
 
@@ -135,7 +135,7 @@ class State(Heap):
                 self._reserve(room)
             position, room = loop(position)
 
-    def merge(self, other: "State", slots: Codes, consecutive: bool = False) -> None:
+    def merge(self, other: State, slots: Codes, consecutive: bool = False) -> None:
         """Merge row `i` of another state of this family into row `slots[i]`."""
         shared = other.labels is self.labels and other is not self
         codes = np.zeros(0, np.int32) if shared else self.labels.codes(other.labels.array())
@@ -149,7 +149,7 @@ class State(Heap):
             self._merge_rows(slots, other.rows, consecutive)
         np.add.at(self.rows.missing, slots, other.missing)
 
-    def check_order(self, other: "State", slots: Codes, consecutive: bool) -> None:
+    def check_order(self, other: State, slots: Codes, consecutive: bool) -> None:
         """Refuse a merge that needs to know which records came first. A new key's slot is < 0."""
         if self.family.needs_order and not consecutive:
             shared = slots >= 0

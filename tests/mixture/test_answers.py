@@ -172,7 +172,7 @@ def test_known_parameters_score_and_sample():
     covs = [[[1, 0.5], [0.5, 2]], [[0.5, 0], [0, 0.1]]]
     model = sf.Mixture.from_params(weights, means=means, covs=covs)
     records = model.sample(4000, seed=0)
-    parts = map(stats.multivariate_normal, means, covs)
+    parts = map(stats.multivariate_normal, means, covs, strict=True)
     joint = np.log(weights) + np.transpose([part.logpdf(records) for part in parts])
     assert model.logpdf(records) == pytest.approx(special.logsumexp(joint, axis=1))
     assert -model.surprise(records) == pytest.approx(model.logpdf(records), abs=1e-3)

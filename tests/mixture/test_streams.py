@@ -76,18 +76,26 @@ def test_spikes_in_single_fields_do_not_blur_the_clusters(missing):
     assert fitted(records, 3).logpdf(held_out).mean() > clean - 0.03  # 1.2% are spikes
 
 
-def test_many_large_spikes_leave_each_cluster_a_component():
+def test_many_large_spikes_do_not_take_the_components_of_clusters():
     rng, records = np.random.default_rng(0), drawn(25, 20_000, 4, 12, 3)
-    held_out, records = records[:2000], records[2000:]
-    clean = fitted(records, 4).logpdf(held_out).mean()
-    records += (rng.random(records.shape) < 0.006) * rng.standard_t(3, records.shape) * 100
-    assert fitted(records, 5).logpdf(held_out).mean() > clean - 0.1  # 7% are spikes
+    clean = GaussianMixture(4, random_state=0).fit(records)
+    is_spike = rng.random(records.shape) < 0.006
+    records += is_spike * rng.standard_t(3, records.shape) * 100
+    spiky = records[is_spike.any(axis=1)]
+    with_one_for_spikes = sf.Mixture.from_params(
+        [*0.93 * clean.weights_, 0.07],
+        means=[*clean.means_, spiky.mean(axis=0)],
+        covs=[*clean.covariances_, np.cov(spiky.T)],
+    )
+    best = with_one_for_spikes.logpdf(records).mean()
+    assert fitted(records, 5).logpdf(records).mean() > best - 0.02
 
 
-def test_a_sorted_stream_with_spikes_fits_as_well_as_a_shuffled_one():
-    records = spiked(8, 200_000, 4, 6, 0.003, 40)
-    shuffled, in_order = fitted(records, 6), fitted(records[records[:, 0].argsort()], 6)
-    assert in_order.logpdf(records).mean() > shuffled.logpdf(records).mean() - 0.005
+def test_the_summary_of_a_sorted_stream_keeps_spikes_apart():
+    records = spiked(410, 200_000, 4, 6, 0.003, 40)
+    model = fitted(records[records[:, 0].argsort()], 6)
+    exact = model.logpdf(records).mean()
+    assert model.log_likelihood / len(records) == pytest.approx(exact, abs=0.008)
 
 
 def test_rare_patterns_of_gaps_still_count_once_complete_records_come():

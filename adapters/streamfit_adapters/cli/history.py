@@ -81,7 +81,7 @@ def report(
     log.info("wrote %s", output)
 
 
-def _print_history(periods: "History", key: list[str]) -> None:
+def _print_history(periods: History, key: list[str]) -> None:
     from rich.console import Group
     from rich.text import Text
 
@@ -111,7 +111,7 @@ def _print_history(periods: "History", key: list[str]) -> None:
     print_rich(Group(*parts, Text(f"{len(periods):,} period(s){more}", "dim")))
 
 
-def _print_diff(found: "Diff") -> None:
+def _print_diff(found: Diff) -> None:
     from rich.console import Group
     from rich.text import Text
 

@@ -53,7 +53,7 @@ class Progress(Observer):
             self._live.stop()
 
 
-def _view(run: Run, rate: float) -> "RenderableType":
+def _view(run: Run, rate: float) -> RenderableType:
     from rich.console import Group
     from rich.progress_bar import ProgressBar
     from rich.table import Table

@@ -2,11 +2,9 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from streamfit_adapters.cli.options import Text, option
-
-Command = TypeVar("Command", bound=Callable[..., None])
 
 FILES, KAFKA = "Files", "Kafka"
 
@@ -37,7 +35,7 @@ _OPTIONS = {
 }
 
 
-def reads_sources(command: Command) -> Command:
+def reads_sources[Command: Callable[..., None]](command: Command) -> Command:
     """Have Typer see these options in place of the `**` parameter that ends a command's."""
     *own, _ = inspect.signature(command).parameters.values()
     added = (

@@ -74,7 +74,7 @@ class File:
         status = Path(self.location).stat()
         return f"{status.st_size} {status.st_mtime_ns} {status.st_ino}"
 
-    def siblings(self) -> list["File"]:
+    def siblings(self) -> list[File]:
         """The files that a rotation may have moved this one to, the newest first."""
         if self.filesystem is not None:
             return []

@@ -38,7 +38,7 @@ class FileOptions:
             raise UsageError("--skip-lines cannot be negative")
         try:
             "a".encode(self.encoding)
-        except (LookupError, ValueError):
+        except LookupError, ValueError:
             raise UsageError(
                 f"no --encoding {self.encoding!r}; usual ones are cp1252, latin-1 and utf-16"
             ) from None

@@ -48,7 +48,7 @@ class FilePiece(Source):
     name: str = "files"
     _done: int = 0
 
-    def with_shard(self, shard: str) -> "FilePiece":
+    def with_shard(self, shard: str) -> FilePiece:
         return replace(self, shard=shard)
 
     def identity(self) -> Any:
@@ -59,16 +59,14 @@ class FilePiece(Source):
         stretches = [(file.path, extent, span) for file, extent, span in self.stretches]
         return msgspec.to_builtins(_Stored(self.options, stretches))
 
-    def sample(self) -> Generator[pa.Table | None, None, None]:
+    def sample(self) -> Generator[pa.Table | None]:
         file = self.stretches[0].file
         with explained(file.name), Content(file, self.options) as content:
             reader = open_reader(content, self.options)
             if reader and (table := reader.sample()) is not None:
                 yield table
 
-    def read(
-        self, fields: Mapping[str, Kind], shards: Shards
-    ) -> Generator[Batch | None, None, None]:
+    def read(self, fields: Mapping[str, Kind], shards: Shards) -> Generator[Batch | None]:
         counted = shards.claim(self.shard)
         ends = zip(self._lengths, accumulate(self._lengths), strict=True)
         for (file, extent, span), (length, done) in zip(self.stretches, ends, strict=True):

@@ -20,7 +20,7 @@ class Extent(NamedTuple):
     line: int = 0  # the number of the line at `start`, unless that is the file's start
 
     @classmethod
-    def after(cls, span: Span | None, end: int | None = None) -> "Extent":
+    def after(cls, span: Span | None, end: int | None = None) -> Extent:
         return cls(span.end, end, span.details.get("line", 0)) if span else cls(0, end)
 
 

@@ -54,7 +54,7 @@ class FileSource(Divisible):
         self._heirs: dict[str, File] = {}  # where each path's log was last rotated to
         self._done = self._total = 0
 
-    def sample(self) -> Generator[pa.Table | None, None, None]:
+    def sample(self) -> Generator[pa.Table | None]:
         while True:
             for file in self._files.values():
                 if file.is_pipe:
@@ -71,9 +71,7 @@ class FileSource(Divisible):
                 return
             yield from self._wait()
 
-    def read(
-        self, fields: Mapping[str, Kind], shards: Shards
-    ) -> Generator[Batch | None, None, None]:
+    def read(self, fields: Mapping[str, Kind], shards: Shards) -> Generator[Batch | None]:
         spans = shards.claim(SHARD, exclusive=True)
         ledger = Ledger(spans, self._options)
         self._stamps = {}

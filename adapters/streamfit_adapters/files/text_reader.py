@@ -48,7 +48,7 @@ class TextReader(Reader):
     @classmethod
     def open(
         cls, content: Content | Pipe, options: FileOptions, stored: Mapping[str, Any]
-    ) -> "TextReader | None":
+    ) -> TextReader | None:
         layout: Layout | None
         if "format" not in stored:
             layout = _detect(content, options)

@@ -40,7 +40,7 @@ class Messages:
         """In bytes, and -1 for a tombstone."""
         return self._table[:, VALUE_LENGTH]
 
-    def thinned(self, most: int) -> "Messages":
+    def thinned(self, most: int) -> Messages:
         """No more than `most` of them, evenly spread."""
         step = len(self) // most + 1
         return Messages(

@@ -63,7 +63,7 @@ class Address:
     topics: tuple[str, ...]
 
     @classmethod
-    def parse(cls, urls: str | Sequence[str]) -> "Address":
+    def parse(cls, urls: str | Sequence[str]) -> Address:
         """Read URLs of the form kafka://HOST:PORT[,HOST:PORT...]/TOPIC[,TOPIC...]."""
         clusters: list[list[str]] = []
         topics: list[str] = []
@@ -133,7 +133,7 @@ def _typed(name: str, value: Any) -> Any:
             return {"true": True, "false": False}[value.lower()]
         if isinstance(default, int | float) or name.endswith("_bytes"):
             return int(value)
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         wanted = "true or false" if isinstance(default, bool) else "a whole number"
         raise UsageError(f"the Kafka setting {name.replace('_', '.')} takes {wanted}") from None
     if name in ("ssl_cafile", "ssl_certfile", "ssl_keyfile") and not Path(value).is_file():

@@ -44,7 +44,7 @@ class KafkaSource(Source):
     def _cluster(self) -> Cluster:
         return Cluster(self._address, self._settings)
 
-    def sample(self) -> Generator[pa.Table | None, None, None]:
+    def sample(self) -> Generator[pa.Table | None]:
         with explained(self.name):
             for attempt in itertools.count():
                 messages = self._peek()
@@ -76,9 +76,7 @@ class KafkaSource(Source):
             self._cluster.check()  # for added partitions
         return split(chunks).thinned(_SAMPLE_MESSAGES)
 
-    def read(
-        self, fields: Mapping[str, Kind], shards: Shards
-    ) -> Generator[Batch | None, None, None]:
+    def read(self, fields: Mapping[str, Kind], shards: Shards) -> Generator[Batch | None]:
         with explained(self.name):
             reader = self._reader = Reader(self._cluster, self._settings, self._options, shards)
             reader.begin()

@@ -65,7 +65,7 @@ def cache_for(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> 
         named = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
         named.__qualname__ = f"{function.__name__}.{digest.hexdigest()[:16]}"
         return _Cache(named)
-    except (OSError, RuntimeError):
+    except OSError, RuntimeError:
         _announce()
         return NullCache()
 

@@ -12,7 +12,7 @@ from collections import namedtuple
 from collections.abc import Callable
 from functools import cache, cached_property
 from types import FunctionType
-from typing import Any, ClassVar, Self, TypeVar, cast, dataclass_transform
+from typing import Any, ClassVar, Self, cast, dataclass_transform
 
 from numba import config, types
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr
@@ -20,8 +20,6 @@ from numba.extending import lower_builtin
 
 from streamfit.compiled.cache import CachingDispatcher
 from streamfit.compiled.linking import link_on_call, type_of
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 COMPILING: bool = not config.DISABLE_JIT
 _layouts: set[tuple[str, ...]] = set()  # the name and fields of each Compilable so far
@@ -40,7 +38,7 @@ def compile_options(
     }
 
 
-def kernel(
+def kernel[Function: Callable[..., Any]](
     *, allocates: bool = False, simd: bool = False, checked: bool = True
 ) -> Callable[[Function], Function]:
     """Compile a function that Python calls, on first use, and cache it on disk."""
@@ -54,7 +52,7 @@ def kernel(
     return decorate
 
 
-def helper(
+def helper[Function: Callable[..., Any]](
     *, allocates: bool = False, simd: bool = False, checked: bool = True, inline: bool = True
 ) -> Callable[[Function], Function]:
     """Let compiled code call a function. Called from Python, it stays plain Python."""
@@ -69,7 +67,7 @@ def helper(
     return decorate
 
 
-def view(function: Function) -> Function:
+def view[Function: Callable[..., Any]](function: Function) -> Function:
     """A helper that returns a `segment` of its argument, which needs no reference counting."""
     if COMPILING:
         link_on_call(function, compile_options(allocates=True) | {"forceinline": True})

@@ -1,14 +1,13 @@
 """The ways to score a record from a row. Each gets a loop and a builtin, made from one source."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from streamfit.arrays import Floats
 from streamfit.compiled.jit import helper
 from streamfit.families.family import Family
 
 Score = Callable[[Family, Floats, Floats], float]
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @helper()
@@ -35,7 +34,7 @@ def component(family: Family, row: Floats, x: Floats) -> float:
     return float(family.component(row, x))
 
 
-def named_after(score: Score) -> Callable[[Function], Function]:
+def named_after[Function: Callable[..., Any]](score: Score) -> Callable[[Function], Function]:
     """Compiled code is linked and cached by name, so closures over different scores must differ."""
 
     def rename(function: Function) -> Function:

@@ -39,7 +39,7 @@ class Noise(NamedTuple):
     lumpiness: Floats  # from 0, to 1 if all the variation is in one pane or there is none
     panes: Ints
 
-    def of(self, chosen: Mask) -> "Noise":
+    def of(self, chosen: Mask) -> Noise:
         return Noise._make(part[chosen] for part in self)
 
     def groups(self, names: Any, wanted: Mask | bool = True) -> Iterator[Mask]:

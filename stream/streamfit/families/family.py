@@ -8,6 +8,8 @@ then the id of its sequence, if `is_sequence`; then its time, if `is_timed`.
 Keys, forgetting, snapshots, scores and shards are written once, over this protocol.
 """
 
+from __future__ import annotations  # so that `inspect.signature` works on every method
+
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -237,22 +239,22 @@ class Family(Compilable):
         """Return a stale row, of any length, made ready to score."""
         raise NotImplementedError
 
-    def collector(self) -> "Family":
+    def collector(self) -> Family:
         """This family for rows that never score, and so need no fit while they learn.
 
         If that is another family, `refreshed` makes one of its rows fit to score.
         """
         return self
 
-    def unwrap(self, state: "State") -> "State":
+    def unwrap(self, state: State) -> State:
         """The state of the family inside this one, if it wraps another."""
         return state
 
-    def own_params(self, state: "State") -> dict[str, Floats]:
+    def own_params(self, state: State) -> dict[str, Floats]:
         """What a family that wraps another adds to that one's parameters, by key."""
         return {}
 
-    def settle(self, state: "State") -> "State":
+    def settle(self, state: State) -> State:
         """The state from which parameters and log-densities are read."""
         return state.with_rows(map(self.settled, state)) if self.in_blocks else state
 
@@ -289,7 +291,7 @@ class Family(Compilable):
         """The Arrow types of the parameters that are not numbers or nested lists of numbers."""
         return {}
 
-    def param_columns(self, state: "State") -> dict[str, pa.Array]:
+    def param_columns(self, state: State) -> dict[str, pa.Array]:
         """The parameters of every row of a settled state."""
         if not self.grows:
             by_key = self.params(state.matrix().T, state.names)

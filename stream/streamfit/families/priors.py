@@ -12,7 +12,7 @@ def checked_prior(prior: Any, shape: tuple[int, ...], form: str, signed: bool = 
     """A prior's numbers, which must be finite, and not negative unless `signed`."""
     try:
         numbers = np.array(prior, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         numbers = np.array(np.nan)
     if (
         numbers.shape != shape
@@ -28,7 +28,7 @@ def checked_moments(n: float, mean: Any, cov: Any) -> tuple[Floats, Floats]:
     try:
         mean, cov = np.array(mean, float), np.array(cov, float)
         valid = 0 <= n < np.inf and len(mean) and cov.shape == mean.shape * 2 == (len(mean),) * 2
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         valid = False
     if not valid or not np.isfinite(mean).all() or np.isinf(cov).any() or (np.diag(cov) < 0).any():
         raise UsageError(

@@ -29,7 +29,7 @@ def plain_text(column: pa.Array) -> pa.Array:
         return plain_text(column.dictionary).take(column.indices)
     try:
         return column.cast(pa.large_string())
-    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # lists, structs, raw bytes
+    except pa.ArrowNotImplementedError, pa.ArrowInvalid:  # lists, structs, raw bytes
         texts = [None if value is None else str(value) for value in column.to_pylist()]
         return pa.array(texts, pa.large_string())
 

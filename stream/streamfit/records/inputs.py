@@ -87,7 +87,7 @@ def as_columns(values: Any, fields: Sequence[str] | None = None) -> Columns:
         return Columns([as_column(rows)], None)
     try:
         return Columns([as_column(column) for column in zip(*rows, strict=True)], None)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise BadRecordError("the records differ in their number of fields") from None
 
 

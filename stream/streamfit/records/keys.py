@@ -34,7 +34,7 @@ class KeyIndex:
         """For keys that a program gave without saying which fields they are."""
         return cls(["key"] if count == 1 else [f"key{i}" for i in range(count)], is_named=False)
 
-    def check_same(self, other: "KeyIndex") -> None:
+    def check_same(self, other: KeyIndex) -> None:
         """Keys agree if their fields do. Unnamed fields agree with any."""
         mine, theirs = list(self.fields), list(other.fields)
         if len(mine) != len(theirs) or (mine != theirs and self.is_named and other.is_named):

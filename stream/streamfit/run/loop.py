@@ -31,13 +31,13 @@ _TELLING_REJECTS_ENDLESS = 1000
 class Observer:
     """Watches a run, from the run's own thread."""
 
-    def on_tick(self, run: "Run") -> None:
+    def on_tick(self, run: Run) -> None:
         """After each batch, and about twice a second while there is none."""
 
-    def on_checkpoint(self, run: "Run", shard: str, snapshot: Snapshot) -> None:
+    def on_checkpoint(self, run: Run, shard: str, snapshot: Snapshot) -> None:
         """After a shard's checkpoint, which is only in memory if the run has no state folder."""
 
-    def on_end(self, run: "Run") -> None:
+    def on_end(self, run: Run) -> None:
         """After the last checkpoint, however the run ended."""
 
 

@@ -31,7 +31,7 @@ class Span:
     end: int  # exclusive, in the source's own unit: bytes, rows or offsets
     details: Mapping[str, Any] = field(default_factory=dict)  # JSON that the source resumes from
 
-    def follows(self, earlier: "Span") -> bool:
+    def follows(self, earlier: Span) -> bool:
         """Whether these records come straight after those of another span."""
         return not set(self.entries()).isdisjoint(earlier.exits())
 
@@ -113,7 +113,7 @@ class Source(ABC):
     endless: bool = False
 
     @abstractmethod
-    def sample(self) -> Generator[pa.Table | None, None, None]:
+    def sample(self) -> Generator[pa.Table | None]:
         """Yield the first records, with every field, without using them up.
 
         Yield None about twice a second while waiting for them, and end with no table if there
@@ -121,9 +121,7 @@ class Source(ABC):
         """
 
     @abstractmethod
-    def read(
-        self, fields: Mapping[str, Kind], shards: Shards
-    ) -> Generator[Batch | None, None, None]:
+    def read(self, fields: Mapping[str, Kind], shards: Shards) -> Generator[Batch | None]:
         """Claim shards, and yield the records that their spans do not cover yet.
 
         Each batch has been learned when the generator resumes. While there is nothing new, yield
@@ -146,7 +144,7 @@ class Source(ABC):
         """By shard, how much is waiting to be read, in the source's own unit, if that is known."""
         return {}
 
-    def observers(self) -> Sequence["Observer"]:
+    def observers(self) -> Sequence[Observer]:
         """What should watch every run over this kind of source."""
         return ()
 
@@ -166,7 +164,7 @@ class Divisible(Source):
     """A source of one shard that, unless it is endless, can be cut into pieces for workers."""
 
     shard: str
-    engine: "Engine | None" = None  # what fits the pieces; with none, a run reads straight through
+    engine: Engine | None = None  # what fits the pieces; with none, a run reads straight through
 
     @abstractmethod
     def split(

@@ -24,7 +24,7 @@ def period_name(setup: Setup, end: float) -> str:
     return f"{end:020.0f}"
 
 
-def bounds(setup: Setup, period: "StoredPeriod | Period") -> dict[str, Any]:
+def bounds(setup: Setup, period: StoredPeriod | Period) -> dict[str, Any]:
     """A period's start and end as JSON shows them: times in ISO 8601, or counts of records."""
     shown = time_text if is_timed(setup) else int
     return {"start": shown(period.start), "end": shown(period.end)}

@@ -37,7 +37,7 @@ class Tally(Struct, kw_only=True):
     approximate: bool = False  # whether it has been through a merge that is not exact
     objectives: tuple[float | None, ...] = ()  # of each round of exact EM over these very records
 
-    def merge(self, other: "Tally") -> None:
+    def merge(self, other: Tally) -> None:
         self.records += other.records
         self.rejected += other.rejected
         self.tombstones += other.tombstones

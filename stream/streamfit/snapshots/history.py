@@ -91,7 +91,7 @@ class History(Sequence[Snapshot]):
         still_open = {name for shard in self._shards for name in shard.open}
         return [i for i, name in enumerate(self._names) if name not in still_open]
 
-    def required(self) -> "History":
+    def required(self) -> History:
         if self.setup.every is None:
             raise UsageError(
                 f"{self._folder.location} keeps no history: it was made without --every"
@@ -104,7 +104,7 @@ class History(Sequence[Snapshot]):
         try:
             place = seconds_of(moment) if timed else float(moment)
             name = period_name(self.setup, math.floor(place))
-        except (BadRecordError, TypeError, ValueError, OverflowError, pa.ArrowException):
+        except BadRecordError, TypeError, ValueError, OverflowError, pa.ArrowException:
             wanted = "a time in ISO 8601 or epoch seconds" if timed else "a count of records"
             raise UsageError(f"--at takes {wanted} here, not {str(moment)[:100]!r}") from None
         if count := bisect_right(self._names, name):

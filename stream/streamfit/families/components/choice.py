@@ -86,5 +86,5 @@ def shape_of(named: dict[str, Any]) -> tuple[str, int, list[str]]:
     family, name = ("poisson", "rates") if "rates" in named else ("gaussian", "means")
     try:
         return family, max(np.size(named[name][0]), 1), []
-    except (KeyError, IndexError, TypeError, ValueError):
+    except KeyError, IndexError, TypeError, ValueError:
         raise UsageError("give means and covs, or rates, or probs, for each component") from None

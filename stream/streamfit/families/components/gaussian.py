@@ -128,7 +128,7 @@ class GaussianComponents(Components):
             covs = covs * np.eye(d) if covs.shape[2] == 1 or self.diagonal else covs
             valid = np.isfinite(means).all() and np.allclose(covs, covs.transpose(0, 2, 1))
             valid = valid and np.isfinite(np.linalg.cholesky(covs)).all()
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             valid = np.False_
         if not valid:
             raise UsageError(

@@ -164,7 +164,7 @@ class PoissonComponents(FamilyComponents):
         (rates,) = given(named, "rates")
         try:
             rates = np.array(rates, float).reshape(len(rates), self.d)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             rates = np.array(np.nan)
         if not (np.isfinite(rates) & (rates >= 0)).all():
             raise UsageError(f"rates must be [k][{self.d}] numbers of 0 or more")

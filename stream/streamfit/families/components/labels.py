@@ -179,7 +179,7 @@ def chance_tables(probs: Any) -> list[list[dict[str, float]]]:
 
     try:
         tables = [by_field(row) for row in probs]
-    except (TypeError, ValueError, IndexError):
+    except TypeError, ValueError, IndexError:
         tables = []
     if len({len(fields) for fields in tables}) != 1:
         raise UsageError("probs must hold, for each component, chances of labels that sum to 1")

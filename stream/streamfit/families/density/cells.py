@@ -51,11 +51,11 @@ class Cells:
     def __len__(self) -> int:
         return len(self.table)
 
-    def __getitem__(self, chosen: Ints | Mask) -> "Cells":
+    def __getitem__(self, chosen: Ints | Mask) -> Cells:
         indices = chosen.nonzero()[0] if chosen.dtype == bool else chosen
         return Cells(self.table.take(indices, axis=0), self.d)
 
-    def __add__(self, other: "Cells") -> "Cells":
+    def __add__(self, other: Cells) -> Cells:
         if not (len(self) and len(other)):
             return self if len(self) else other
         return Cells(np.concatenate([self.table, other.table]), self.d)
@@ -111,7 +111,7 @@ class Cells:
         values, vectors = np.linalg.eigh(self.covariances() / units / units.mT)
         return np.asarray(spreads * vectors * np.sqrt(values.clip(0))[:, None])
 
-    def scaled(self, factor: float) -> "Cells":
+    def scaled(self, factor: float) -> Cells:
         """A copy with every weight multiplied."""
         cells = Cells(self.table.copy(), self.d)
         if factor != 1:
@@ -119,13 +119,13 @@ class Cells:
                 columns *= factor
         return cells
 
-    def pooled(self, groups: Ints) -> "Cells":
+    def pooled(self, groups: Ints) -> Cells:
         """One cell for each group. The groups are numbered from 0, with no gaps."""
         pools = np.zeros((groups.max(initial=-1) + 1, self.table.shape[1]))
         _pool(_gaussian(self.d).packed, self.table, groups, pools)
         return Cells(pools, self.d)
 
-    def pooled_runs(self, joins: Mask) -> "Cells":
+    def pooled_runs(self, joins: Mask) -> Cells:
         """Pool each cell with the next one wherever `joins` says so."""
         if not joins.any():
             return self
@@ -133,7 +133,7 @@ class Cells:
         np.cumsum(~joins, out=groups[1:])
         return self.pooled(groups)
 
-    def in_order(self) -> "Cells":
+    def in_order(self) -> Cells:
         """Sorted by their means, and pooled where those are equal."""
         means = self.means
         cells = self[np.argsort(means[:, 0], kind="stable") if self.d == 1 else np.lexsort(means.T)]

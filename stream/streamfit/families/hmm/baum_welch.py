@@ -48,13 +48,13 @@ class Fit:
         """The log-likelihood for each unit of weight."""
         return self.log_likelihood / max(sum(self.counts[OVERALL].tolist()), 1e-300)
 
-    def without_statistics(self, log_likelihood: float = -math.inf) -> "Fit":
+    def without_statistics(self, log_likelihood: float = -math.inf) -> Fit:
         counts, stats = np.zeros(self.counts.shape), np.zeros(self.stats.shape)
         return Fit(
             self.chain.copy(), self.params.copy(), counts, stats, self.belief.copy(), log_likelihood
         )
 
-    def reordered(self, order: Ints) -> "Fit":
+    def reordered(self, order: Ints) -> Fit:
         both = np.ix_(np.append(order, [INITIAL, OVERALL]), order)
         arrays = self.chain[both], self.params[order], self.counts[both], self.stats[order]
         return Fit(*arrays, self.belief[order], self.log_likelihood)

@@ -1,5 +1,7 @@
 """The row of a model whose states are observed."""
 
+from __future__ import annotations  # or numba would evaluate them
+
 from typing import TYPE_CHECKING
 
 from streamfit.arrays import Floats
@@ -16,17 +18,17 @@ LABEL, BELIEF, OWN = 0, 1, 2  # a block; BELIEF is the state's chance at a recor
 
 
 @view
-def block_of(of: "LabelledFamily", row: Floats, j: int) -> Floats:
+def block_of(of: LabelledFamily, row: Floats, j: int) -> Floats:
     return segment(row, of.chain_at(j), OWN + of.emissions.width)
 
 
 @view
-def chain_row(of: "LabelledFamily", row: Floats) -> Floats:
+def chain_row(of: LabelledFamily, row: Floats) -> Floats:
     at = of.chain_at(row[CAPACITY])
     return segment(row, at, len(row) - at)
 
 
 @view
-def counts_of(of: "LabelledFamily", row: Floats) -> Floats:
+def counts_of(of: LabelledFamily, row: Floats) -> Floats:
     at = of.chain_at(row[CAPACITY]) + of.chain.table_at()
     return segment(row, at, len(row) - at)

@@ -1,5 +1,7 @@
 """The chances and scores of a model whose states are observed, straight from its counts."""
 
+from __future__ import annotations  # or numba would evaluate them
+
 import math
 from typing import TYPE_CHECKING
 
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
 
 
 @helper(inline=False)
-def _chances(of: "LabelledFamily", row: Floats, given: int, predictive: bool, out: Floats) -> None:
+def _chances(of: LabelledFamily, row: Floats, given: int, predictive: bool, out: Floats) -> None:
     """The chance of each state after the context in the `given` cell."""
     counts, prior = counts_of(of, row), of.chain.prior
     given = given if prior or table.count(counts, given) else LABELS
@@ -38,7 +40,7 @@ def _chances(of: "LabelledFamily", row: Floats, given: int, predictive: bool, ou
 
 
 @helper(inline=False)
-def _transitions(of: "LabelledFamily", row: Floats, predictive: bool, out: Floats) -> None:
+def _transitions(of: LabelledFamily, row: Floats, predictive: bool, out: Floats) -> None:
     k = int(row[STATES])
     for i in range(k):
         given = table.find(counts_of(of, row), STEPS, block_of(of, row, i)[LABEL])
@@ -46,7 +48,7 @@ def _transitions(of: "LabelledFamily", row: Floats, predictive: bool, out: Float
 
 
 @helper(inline=False)
-def _expected(of: "LabelledFamily", row: Floats, x: Floats, predictive: bool, out: Floats) -> None:
+def _expected(of: LabelledFamily, row: Floats, x: Floats, predictive: bool, out: Floats) -> None:
     """The log-chance of each state at the next step, before its record is seen."""
     k, believed = len(out), 0.0
     given = of.chain.given(chain_row(of, row), x[of.components.d + 1])
@@ -64,13 +66,13 @@ def _expected(of: "LabelledFamily", row: Floats, x: Floats, predictive: bool, ou
 
 
 @helper(inline=False)
-def _emitted(of: "LabelledFamily", row: Floats, j: int, x: Floats, predictive: bool) -> float:
+def _emitted(of: LabelledFamily, row: Floats, j: int, x: Floats, predictive: bool) -> float:
     block = block_of(of, row, j)
     return of.emissions.log_density(block[OWN:], counts_of(of, row), block[LABEL], x, predictive)
 
 
 @helper(inline=False)
-def log_density(of: "LabelledFamily", row: Floats, x: Floats, predictive: bool) -> float:
+def log_density(of: LabelledFamily, row: Floats, x: Floats, predictive: bool) -> float:
     k, d = int(row[STATES]), of.components.d
     if k == 0:
         return math.nan
@@ -85,7 +87,7 @@ def log_density(of: "LabelledFamily", row: Floats, x: Floats, predictive: bool) 
 
 
 @helper(inline=False)
-def infer(of: "LabelledFamily", row: Floats, x: Floats) -> None:
+def infer(of: LabelledFamily, row: Floats, x: Floats) -> None:
     """Filter, for a record that lacks its state."""
     k, predictive = int(row[STATES]), not row[IS_SETTLED]
     if k:
@@ -99,7 +101,7 @@ def infer(of: "LabelledFamily", row: Floats, x: Floats) -> None:
 
 
 @helper(inline=False)
-def extreme(of: "LabelledFamily", row: Floats, x: Floats) -> tuple[float, int]:
+def extreme(of: LabelledFamily, row: Floats, x: Floats) -> tuple[float, int]:
     """The lesser tail of the move and the emission, doubled; without a state, the largest tail."""
     d, tail, worst = of.components.d, math.nan, 0
     for j in range(int(row[STATES])):
@@ -117,13 +119,13 @@ def extreme(of: "LabelledFamily", row: Floats, x: Floats) -> tuple[float, int]:
 
 
 @kernel()
-def fitted_chances(of: "LabelledFamily", row: Floats, out: Floats) -> None:
+def fitted_chances(of: LabelledFamily, row: Floats, out: Floats) -> None:
     _transitions(of, row, False, segment(out, 0, out.size))
     _chances(of, row, table.find(counts_of(of, row), STEPS, START), False, out[-1])
 
 
 @kernel()
-def log_densities(of: "LabelledFamily", row: Floats, records: Floats, out: Floats) -> None:
+def log_densities(of: LabelledFamily, row: Floats, records: Floats, out: Floats) -> None:
     for t in range(len(records)):
         for j in range(out.shape[1]):
             out[t, j] = _emitted(of, row, j, records[t], False)

@@ -92,7 +92,7 @@ class Learner:
     @property
     def is_after_silence(self) -> bool:
         """Whether the records before the latest have faded to nothing beside it."""
-        latest = self.pending[-1:, STEP_WEIGHT].sum()
+        latest = float(self.pending[-1:, STEP_WEIGHT].sum())
         return self.mode is Mode.SEARCHING and abs(self.weight - latest) < 0.01 * latest
 
     def begin_again(self) -> None:
@@ -133,7 +133,7 @@ class Learner:
             self.fit = None
         self.sample = self.pending = self.pending[:0]
 
-    def merge(self, other: "Learner", consecutive: bool) -> None:
+    def merge(self, other: Learner, consecutive: bool) -> None:
         """Take in another learner, which is used up."""
         self._check_alike(other)
         if not other.is_started:
@@ -264,7 +264,7 @@ class Learner:
         em.absorb(self.fit, latest)
         self.seen, self.is_whole = self.seen + count, False
 
-    def _pool(self, other: "Learner", adjoins: bool) -> None:
+    def _pool(self, other: Learner, adjoins: bool) -> None:
         """Add the statistics of another learner's states to those of the nearest ones here."""
         for learner in (self, other):
             if self.mode is Mode.FROZEN:
@@ -295,7 +295,7 @@ class Learner:
             steps[at, LINK] = CONTINUES
             fit.counts = np.maximum(fit.counts + self._em().run(fit, around).counts - apart, 0.0)
 
-    def _check_alike(self, other: "Learner") -> None:
+    def _check_alike(self, other: Learner) -> None:
         if Mode.FROZEN in (self.mode, other.mode) and not (
             self.mode is other.mode
             and self.fit

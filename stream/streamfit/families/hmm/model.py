@@ -99,7 +99,7 @@ class HMM(SequenceEstimator):
         k, form = len(params), "chances that sum to 1, for the same number of states"
         try:
             rows = np.vstack([np.array(transitions, float), np.array(initial, float)])
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             rows = np.zeros(0)
         if rows.shape != (k + 1, k) or (rows < 0).any() or not np.allclose(rows.sum(axis=1), 1):
             raise UsageError(f"initial [{k}] and each row of transitions [{k}][{k}] must be {form}")

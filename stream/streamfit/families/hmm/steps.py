@@ -108,8 +108,8 @@ def has_uneven_weights(steps: Floats) -> bool:
 
 def worth(steps: Floats) -> float:
     """How many equally weighted steps would give as good an estimate (Kish's effective size)."""
-    weights = steps[:, STEP_WEIGHT] / max(steps[:, STEP_WEIGHT].max(), 1e-300)
-    return float(max(weights.sum() ** 2 / max(weights @ weights, 1.0), 1.0))
+    weights = steps[:, STEP_WEIGHT] / steps[:, STEP_WEIGHT].max(initial=1e-300)
+    return max(float(weights.sum()) ** 2 / max(float(weights @ weights), 1.0), 1.0)
 
 
 def _chances(weights: Floats, count: int) -> Floats:

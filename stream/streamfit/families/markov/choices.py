@@ -6,7 +6,6 @@ that followed one context. `prior` is a pseudocount for each label in each conte
 
 import math
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from streamfit.compiled.jit import helper
 from streamfit.families import table
 from streamfit.families.special import log_or_minus_infinity
 
-Label = TypeVar("Label")
 _EXACT_TAIL = 2048  # cells, up to which the tail is summed rather than bounded
 
 
@@ -69,7 +67,7 @@ def log_tail(counts: Floats, margin: int, given: int, label: float, prior: float
     return min(log_or_minus_infinity(tail), 0.0)
 
 
-def shares(
+def shares[Label](
     counts: dict[Label, float], labels: Sequence[Label], prior: float, of_all: bool
 ) -> dict[Label, float]:
     """The fitted chances after one context. Labels with only the prior are listed if `of_all`."""

@@ -201,4 +201,4 @@ def _design(d: int) -> tuple[Floats, Floats, Floats]:
     counts = 2 ** np.arange(_MOST_SHELLS.bit_length())
     radii = np.sqrt(np.concatenate([squares.reshape(count, -1).mean(axis=1) for count in counts]))
     frames = np.linalg.qr(rng.standard_normal((_FRAMES, d, d))).Q
-    return radii, frames, rng.choice([-1.0, 1.0], (_MIRRORS, d))
+    return radii, frames, rng.choice(np.array([-1.0, 1.0]), (_MIRRORS, d))

@@ -88,7 +88,7 @@ class Mixture(Estimator):
         params = components_for(family, d, covariance).from_named(named, labels)
         try:
             shares = np.array(weights, float).reshape(len(params))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             shares = np.array(np.nan)
         if not ((shares >= 0).all() and abs(shares.sum() - 1) < 1e-5):
             raise UsageError(f"weights must be {len(params)} chances that sum to 1")

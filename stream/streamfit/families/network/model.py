@@ -47,7 +47,7 @@ class BayesianNetwork(Estimator):
     def __init__(
         self,
         edges: Edges,
-        prior: "float | str | BayesianNetwork | Mapping[str, Any]" = 1,
+        prior: float | str | BayesianNetwork | Mapping[str, Any] = 1,
         ess: float | None = None,
         labels: Mapping[str, Sequence[Any]] | None = None,
         hidden: Mapping[str, int | Sequence[Any]] | None = None,

@@ -58,7 +58,7 @@ def _checked_cpts(cpts: Mapping[Any, Any]) -> Cpts:
         listed = {str(node): [checked_row(node, row) for row in cpts[node]] for node in cpts}
     except UsageError:
         raise
-    except (TypeError, KeyError, AttributeError, ValueError):
+    except TypeError, KeyError, AttributeError, ValueError:
         raise UsageError("an expert's tables list rows of `given` and `probs` by node") from None
     return {
         node: sorted(listed[node], key=lambda row: [*row["given"].values()])
