@@ -89,7 +89,8 @@ class Learner:
             stats[stats[:, WEIGHT] < _FADED * header[WEIGHT]] = 0
         factors = np.append(np.ones(self.components.d), unit)
         sample, block = contents.sample * factors, contents.block * factors
-        contents.sample, contents.block = sample[sample[:, -1] > 0], block[block[:, -1] > 0]
+        least = 0 if self.components.is_nominal() else _FADED * header[WEIGHT]  # labels stay known
+        contents.sample, contents.block = sample[sample[:, -1] > least], block[block[:, -1] > least]
         if not contents.tracker[:, WEIGHT].any():
             contents.tracker = contents.tracker[:0]
 
