@@ -100,7 +100,7 @@ class Search:
     def _starts_from_cells(self, contents: Contents, cells: Floats, raced: Floats) -> list[Floats]:
         """The cells merged down to k; and to k - 1, beside one component for the sample.
 
-        The sample has the spikes and tails, on which random starts spend most of their components.
+        With several fields, it has the spikes and tails, on which random starts spend components.
         """
         if not self.cell_components or contents.initial.size:
             return []
@@ -110,7 +110,7 @@ class Search:
         starts = [np.zeros((self.k, self.components.widths()[1]))]
         cells = reduced(self.cell_components, cells, self.k, contents)
         maximise(self.components.packed, cells, contents.spread, starts[0])
-        if len(contents.sample) and self.k > 1:
+        if len(contents.sample) and min(self.k, self.components.d) > 1:
             cells = reduced(self.cell_components, cells, self.k - 1, contents)
             core, draws = np.zeros_like(starts[0][1:]), np.zeros((1, 1, DRAWS))
             maximise(self.components.packed, cells, contents.spread, core)
