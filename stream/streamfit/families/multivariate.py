@@ -294,4 +294,4 @@ class MultivariateGaussian(Estimator):
         mean, shape, freedom = self._student(extra)
         if not (freedom > 0 and np.isfinite(shape).all()):
             return None
-        return stats.multivariate_t(mean, shape, freedom, allow_singular=True)  # type: ignore[call-overload]
+        return stats.multivariate_t(mean, shape, freedom, allow_singular=True)
