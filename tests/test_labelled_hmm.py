@@ -127,3 +127,21 @@ def test_single_named_records_may_have_the_state_first():
 def test_too_many_states_are_refused():
     with pytest.raises(LimitError, match="more than 256 states"):
         tagger_of({"word": np.zeros(300), "tag": np.arange(300)})
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda model: model, lambda model: sf.Decayed(model, 1000), lambda m: sf.Window(m, "1h")],
+    ids=["plain", "decayed", "window"],
+)
+def test_a_batch_that_passes_the_limit_on_states_teaches_nothing(wrap):
+    def learn(model, tags):
+        model.update_many({"word": np.zeros(len(tags)), "tag": tags}, t=np.zeros(len(tags)))
+
+    model, untouched = (wrap(sf.HMM(state="tag", family="categorical")) for _ in range(2))
+    learn(model, np.arange(250))
+    with pytest.raises(LimitError, match="more than 256 states"):
+        learn(model, np.arange(248, 260))
+    learn(model, np.arange(248, 256))
+    learn(untouched, np.r_[:250, 248:256])
+    assert_same(model, untouched)

@@ -91,8 +91,8 @@ def test_m7_a_weight_may_be_zero_but_not_negative():
     model = sf.Gaussian()
     for value, weight in [(9, 0), (2, 1), (4, 1)]:
         model.update(value, weight)
-    for weight in (-1, math.nan, math.inf):
-        with pytest.raises(sf.BadRecordError, match="weight"):
+    for weight in (-1, math.nan, math.inf, 1e308):
+        with pytest.raises(sf.BadRecordError, match=r"not a weight from 0 to 1e\+200"):
             model.update(9, weight)
     assert (model.mean, model.var, model.max) == (3, 1, 4)
 

@@ -93,7 +93,11 @@ class State(Heap):
 
     def add_all_or_none(self, slots: Codes, records: Floats, weights: Floats) -> None:
         """`add`, undone if a record proves to be past a limit."""
-        if len(records) < 2 or not self.family.may_refuse(records):
+
+        def greatest(index: int) -> float:
+            return float(self.rows.heap[self.rows.starts[slots] + index].max())
+
+        if len(records) < 2 or not self.family.may_refuse(records, greatest):
             self.add(slots, records, weights)
             return
         used = np.unique(slots)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import typeof
 
+from streamfit import limits
 from streamfit.arrays import Floats, Mask
 from streamfit.compiled import cpython, scoring
 from streamfit.compiled.cpython import dict_item, number, type_of
@@ -95,7 +96,8 @@ def update(bound: Any, arguments: Any, count: int, keywords: int) -> Any:
     family, rows, layout = _context(bound)
     x = scratch(len(layout.is_label) + layout.is_sequence + layout.is_timed)
     slot, weight = _read(cpython.address_of(bound), rows, layout, arguments, count, keywords, x)
-    usable = slot >= 0 and 0 <= weight < math.inf and not (layout.is_timed and math.isnan(x[-1]))
+    lacks_time = layout.is_timed and math.isnan(x[-1])
+    usable = slot >= 0 and 0 <= weight <= limits.WEIGHT and not lacks_time
     if usable and is_valid(family, x) and add_record(family, rows, slot, x, weight) == DONE:
         cpython.hold(layout.known[_NONE])
         return layout.known[_NONE]

@@ -11,7 +11,7 @@ Keys, forgetting, snapshots, scores and shards are written once, over this proto
 from __future__ import annotations  # so that `inspect.signature` works on every method
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -207,8 +207,11 @@ class Family(Compilable):
         """Whether `merges_exactly` holds only so long as no value is missing."""
         return False
 
-    def may_refuse(self, records: Floats) -> bool:
-        """Whether `digest` may find one of these valid records past a limit."""
+    def may_refuse(self, records: Floats, greatest: Callable[[int], float]) -> bool:
+        """Whether `digest` may find one of these valid records past a limit.
+
+        No row that is to learn them has more than `greatest(i)` at its index i.
+        """
         return False
 
     def digest(self, row: Floats, x: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """Exponential forgetting: a record's weight halves with each half-life that passes."""
 
+from collections.abc import Callable
 from datetime import timedelta
 
 import numpy as np
@@ -109,6 +110,9 @@ class DecayFamily(WrapperFamily):
 
     def quick_params(self, row: Floats) -> dict[str, float] | None:
         return self.inner.quick_params(row[INNER:])
+
+    def may_refuse(self, records: Floats, greatest: Callable[[int], float]) -> bool:
+        return self.inner.may_refuse(records, lambda i: greatest(INNER + i))
 
     def digest(self, row: Floats, x: Floats) -> Floats:
         return np.append(row[:INNER], self.inner.digest(row[INNER:], x[: self.columns]))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 
+from streamfit import limits
 from streamfit.arrays import Floats, Mask, frozen
 from streamfit.compiled import loops
 from streamfit.errors import BadRecordError
@@ -66,8 +67,9 @@ class Reading:
 
     def weights(self, name: str, column: pa.Array) -> Floats:
         weights = self.numbers(name, column)
-        fault = ~((weights >= 0) & (weights < np.inf))
-        self.refuse(fault, lambda i: f"{name}: {weights[i]} is not a finite weight of 0 or more")
+        fault = ~((weights >= 0) & (weights <= limits.WEIGHT))
+        expected = f"a weight from 0 to {limits.WEIGHT:g}"
+        self.refuse(fault, lambda i: f"{name}: {weights[i]} is not {expected}")
         return weights
 
     def times(self, name: str, column: pa.Array) -> Floats:

@@ -238,7 +238,7 @@ class Run:
         return SourceError(
             f"most records of {self.source.name} are bad ({self.rejected:,} of "
             f"{self.rejected + self.records:,}){example}. If that is a missing value, "
-            "say so with --missing"
+            "say so with --missing; labels need a model such as categorical, or family=categorical"
         )
 
     def _fits(self) -> list[Fit]:

@@ -5,6 +5,7 @@ nothing, and is scored over all the states that it could have.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -144,6 +145,10 @@ class LabelledFamily(Family):
     @property
     def domain(self) -> str:
         return self.components.domain
+
+    def may_refuse(self, records: Floats, greatest: Callable[[int], float]) -> bool:
+        states = np.unique(records[:, self.components.d], sorted=False)
+        return greatest(STATES) + len(states) > _MOST_STATES
 
     def digest(self, row: Floats, x: Floats) -> Floats:
         raise LimitError(

@@ -1,6 +1,7 @@
 """The Bayesian network as a family."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -96,7 +97,7 @@ class NetworkFamily(Family):
     def needs_names(self) -> bool:
         return not self.graph.is_in_order
 
-    def may_refuse(self, records: Floats) -> bool:
+    def may_refuse(self, records: Floats, greatest: Callable[[int], float]) -> bool:
         return bool(self.graph.hidden or np.isnan(records).any())
 
     def digest(self, row: Floats, x: Floats) -> Floats:
