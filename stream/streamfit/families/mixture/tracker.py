@@ -8,7 +8,9 @@ forgotten, and the tracker is fitted afresh.
 A cell is read as a Gaussian, which one spike among its records would blow up. So if a block has
 spikes, its least likely records, the *strays*, go to the sample as they are. With one field the
 spikes alone go, before the tracker can stretch to cover them. A fresh fit gives spikes light
-components of their own, so they are looked for without those.
+components of their own, so they are looked for without those. It may also span a few small
+clusters with one wide component, whose cell would fill the empty space between them. So with
+several fields, a block that is fitted afresh has strays even if it has no spikes.
 """
 
 import math
@@ -38,7 +40,8 @@ _RACE, _ROUNDS, _TOLERANCE = 2, 10, 1e-2  # rounds of EM for both trackers, then
 _PATTERN_CELLS = 256  # for all records with missing values together
 _LONE = 8  # spikes in a block of one field; more are a new cluster
 _LIGHT = 1 / 4  # of the mean weight of the tracker's components
-_SIFTS, _SIFTED = 3, 1 / 16  # one stray can hide another; the share that each sift takes out
+_SIFTS, _FRESH_SIFTS = 3, 2  # for spikes, and after a fresh fit; one stray can hide another
+_SIFTED = 1 / 16  # the share that each sift takes out
 
 
 @dataclass(frozen=True)
@@ -66,13 +69,13 @@ class Tracker:
             has_moved(fits.levels[0], header[LEVEL], block, parameters) or _is_unstuck(contents)
         )
         if fits is None or changed or int(header[BLOCKS]).bit_count() == 1:
-            fits = self._refit(contents, fits)
+            fits, sifts = self._refit(contents, fits), _FRESH_SIFTS
         else:
-            contents.tracker = added(self.components, contents.tracker, fits.stats[0])
+            contents.tracker, sifts = added(self.components, contents.tracker, fits.stats[0]), 0
         if math.isnan(contents.block.sum()):  # a refit may have added rare patterns of gaps
-            self._absorb_with_gaps(contents, fits.params)
+            self._absorb_with_gaps(contents, fits.params, sifts)
         else:
-            stats, strays = self._sifted(block, contents, fits)
+            stats, strays = self._sifted(block, contents, fits, sifts)
             contents.block = np.concatenate([strays, spikes])
             contents.recent = added(self.components, contents.recent, stats)
         return changed
@@ -140,7 +143,7 @@ class Tracker:
     def _fit_of(self, params: Floats, records: Floats, contents: Contents) -> Fits:
         return climb(self.components, records, blunt_spread(contents.scales), params, rounds=1)
 
-    def _absorb_with_gaps(self, contents: Contents, params: Floats) -> None:
+    def _absorb_with_gaps(self, contents: Contents, params: Floats, sifts: int) -> None:
         """Cells hold only what was observed, so they never depend on an early guess at the rest."""
         block, absent = contents.block, np.isnan(contents.block[:, :-1])
         left, new = [block[:0]], []
@@ -148,7 +151,7 @@ class Tracker:
             pattern, records = absent[indices[0]], block[indices]
             if len(records) >= 2 * self.size + 2 or not pattern.any():
                 fits = climb(self.components, records, contents.spread, params, rounds=1)
-                stats, records = self._sifted(records, contents, fits)
+                stats, records = self._sifted(records, contents, fits, sifts)
                 if pattern.any():
                     new.append(without(stats, pattern))
                 else:
@@ -157,10 +160,14 @@ class Tracker:
         contents.block = np.concatenate(left)
         self.archive(contents, *new)
 
-    def _sifted(self, records: Floats, contents: Contents, fits: Fits) -> tuple[Floats, Floats]:
+    def _sifted(
+        self, records: Floats, contents: Contents, fits: Fits, sifts: int
+    ) -> tuple[Floats, Floats]:
         """The statistics of records that lack the same fields, less the strays; and the strays."""
-        strays, has_spikes = records[:0], self.components.d > 1 and self._are_far(fits).any()
-        for _ in range(_SIFTS if has_spikes else 0):
+        strays = records[:0]
+        if 1 in (self.components.d, self.size):
+            return fits.stats[0], strays
+        for _ in range(_SIFTS if self._are_far(fits).any() else sifts):
             is_stray = fits.best < np.quantile(fits.best, _SIFTED)
             records, strays = records[~is_stray], np.concatenate([strays, records[is_stray]])
             fits = self._fit_of(fits.params, records, contents)
