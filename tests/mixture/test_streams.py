@@ -31,6 +31,14 @@ def test_any_order_matches_the_batch_fit(records, model):
     assert max(gaps(records, *model)) < 0.02
 
 
+def test_a_rare_cluster_keeps_its_weight_in_a_sorted_stream():
+    """One wide cell over a few small clusters would add its weight to the rare one's."""
+    records = drawn(5, 48_000, 9, 12, 3, rarest=0.005)
+    model = sf.Mixture(9)
+    model.update_many(records[records[:, 0].argsort()])
+    assert model.weights.min() == pytest.approx(0.005, rel=0.25)
+
+
 def test_sensor_readings_match_the_batch_fit(data):
     assert max(gaps(sensor("telosb_singlehop.csv", "humidity", "temperature"), 4)) < 0.02
 
