@@ -2,7 +2,7 @@
 
 KEYS = 10_000_000
 LABELS = 2_000_000  # in one model, over all its keys
-WEIGHT = 1e200  # of one record, so that sums and products of weights stay finite
+WEIGHT = 1e200  # of one record, which leaves sums of weights far from overflow
 MODEL_FIELDS = 256  # read by one model
 HMM_MEMORY = 2**22  # records that a hidden Markov model keeps
 MARKOV_ORDER = 64

@@ -94,10 +94,10 @@ class State(Heap):
     def add_all_or_none(self, slots: Codes, records: Floats, weights: Floats) -> None:
         """`add`, undone if a record proves to be past a limit."""
 
-        def greatest(index: int) -> float:
-            return float(self.rows.heap[self.rows.starts[slots] + index].max())
+        def in_rows(index: int | Ints) -> Floats:
+            return np.asarray(self.rows.heap[self.rows.starts[np.unique(slots), None] + index])
 
-        if len(records) < 2 or not self.family.may_refuse(records, greatest):
+        if len(records) < 2 or not self.family.may_refuse(records, in_rows):
             self.add(slots, records, weights)
             return
         used = np.unique(slots)

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamfit.arrays import Codes, Floats
+from streamfit.arrays import Codes, Floats, Ints
 from streamfit.compiled.jit import Compilable, helper
 from streamfit.errors import UsageError
 from streamfit.records.kinds import Kind
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 WEIGHT = 0
 DIGEST = -1  # what `room` answers when a block is full
 UNSEEN = -2  # the code, in a record that is only scored, of a label that was never learned
+
+RowReader = Callable[[int | Ints], Floats]
 
 
 class Names(NamedTuple):
@@ -207,10 +209,10 @@ class Family(Compilable):
         """Whether `merges_exactly` holds only so long as no value is missing."""
         return False
 
-    def may_refuse(self, records: Floats, greatest: Callable[[int], float]) -> bool:
+    def may_refuse(self, records: Floats, in_rows: RowReader) -> bool:
         """Whether `digest` may find one of these valid records past a limit.
 
-        No row that is to learn them has more than `greatest(i)` at its index i.
+        `in_rows(i)` gives the numbers at index i of the rows that are to learn them: [row, .].
         """
         return False
 

@@ -1,6 +1,5 @@
 """Exponential forgetting: a record's weight halves with each half-life that passes."""
 
-from collections.abc import Callable
 from datetime import timedelta
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from streamfit.arrays import Codes, Floats
 from streamfit.compiled.jit import helper
 from streamfit.estimator import Estimator
-from streamfit.families.family import DIGEST, WEIGHT, Family
+from streamfit.families.family import DIGEST, WEIGHT, Family, RowReader
 from streamfit.forgetting.wrapper import Forgetful, WrapperFamily
 from streamfit.state import State
 
@@ -111,8 +110,8 @@ class DecayFamily(WrapperFamily):
     def quick_params(self, row: Floats) -> dict[str, float] | None:
         return self.inner.quick_params(row[INNER:])
 
-    def may_refuse(self, records: Floats, greatest: Callable[[int], float]) -> bool:
-        return self.inner.may_refuse(records, lambda i: greatest(INNER + i))
+    def may_refuse(self, records: Floats, in_rows: RowReader) -> bool:
+        return self.inner.may_refuse(records, lambda i: in_rows(INNER + i))
 
     def digest(self, row: Floats, x: Floats) -> Floats:
         return np.append(row[:INNER], self.inner.digest(row[INNER:], x[: self.columns]))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from streamfit.arrays import Codes, Floats, Ints
-from streamfit.families.family import DIGEST, WEIGHT, Family, copy
+from streamfit.families.family import DIGEST, WEIGHT, Family, RowReader, copy
 from streamfit.forgetting.windowed import BODY, FRESH_UNTIL, SEEN, WindowFamily
 from streamfit.state import State
 
@@ -122,6 +122,15 @@ class TimeWindowFamily(WindowFamily):
 
     def held(self, row: Floats) -> float:
         return float(row[COUNTS:STARTS].sum())
+
+    def may_refuse(self, records: Floats, in_rows: RowReader) -> bool:
+        def in_panes(index: int | Ints) -> Floats:
+            panes = np.arange(PANES)
+            homes = HOMES + panes * self.inner.width()
+            starts = np.where(in_rows(SIZES + panes), in_rows(STARTS + panes), homes)
+            return in_rows(starts.astype(np.int64) + index)
+
+        return self.of_panes.may_refuse(records, in_panes)
 
     def digest(self, row: Floats, x: Floats) -> Floats:
         pane = self.pane_for(row, x)

@@ -1,6 +1,6 @@
 """What decay and windows share: a family around another, and an estimator around another."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, Self
 
@@ -83,9 +83,6 @@ class WrapperFamily(Family):
     @property
     def imputes(self) -> bool:
         return self.inner.imputes
-
-    def may_refuse(self, records: Floats, greatest: Callable[[int], float]) -> bool:
-        return self.inner.may_refuse(records, lambda _: np.inf)
 
     def settle(self, state: State) -> State:
         return self.unwrap(state).settled()

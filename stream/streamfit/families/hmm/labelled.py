@@ -5,7 +5,6 @@ nothing, and is scored over all the states that it could have.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from streamfit.arrays import Codes, Floats, Ints
 from streamfit.compiled.jit import helper, view
 from streamfit.errors import LimitError
 from streamfit.families.components.protocol import Components
-from streamfit.families.family import DIGEST, WEIGHT, Family, Names, copy
+from streamfit.families.family import DIGEST, WEIGHT, Family, Names, RowReader, copy
 from streamfit.families.hmm import labelled_scores as scoring
 from streamfit.families.hmm.emissions import LabelEmissions, NumberEmissions
 from streamfit.families.hmm.inference import Chain
@@ -146,9 +145,9 @@ class LabelledFamily(Family):
     def domain(self) -> str:
         return self.components.domain
 
-    def may_refuse(self, records: Floats, greatest: Callable[[int], float]) -> bool:
+    def may_refuse(self, records: Floats, in_rows: RowReader) -> bool:
         states = np.unique(records[:, self.components.d], sorted=False)
-        return greatest(STATES) + len(states) > _MOST_STATES
+        return bool(in_rows(STATES).max() + len(states) > _MOST_STATES)
 
     def digest(self, row: Floats, x: Floats) -> Floats:
         raise LimitError(

@@ -1,7 +1,6 @@
 """The Bayesian network as a family."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from streamfit.arrays import Codes, Floats
 from streamfit.compiled.jit import helper
 from streamfit.compiled.memory import scratch
 from streamfit.families import table
-from streamfit.families.family import DIGEST, WEIGHT, Family, Names
+from streamfit.families.family import DIGEST, WEIGHT, Family, Names, RowReader
 from streamfit.families.network import dense, em, merging, rows
 from streamfit.families.network.counts import FITTED, PREDICTIVE, note_label, tally
 from streamfit.families.network.elimination import work_of
@@ -97,7 +96,7 @@ class NetworkFamily(Family):
     def needs_names(self) -> bool:
         return not self.graph.is_in_order
 
-    def may_refuse(self, records: Floats, greatest: Callable[[int], float]) -> bool:
+    def may_refuse(self, records: Floats, in_rows: RowReader) -> bool:
         return bool(self.graph.hidden or np.isnan(records).any())
 
     def digest(self, row: Floats, x: Floats) -> Floats:
